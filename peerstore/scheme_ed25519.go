@@ -1,0 +1,60 @@
+package peerstore
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"fmt"
+)
+
+func init() { mustRegister(ed25519Scheme{}) }
+
+// ed25519Scheme is pure Ed25519 (RFC 8032). Its secret is the 32-byte seed.
+type ed25519Scheme struct{}
+
+func (ed25519Scheme) Name() string { return Ed25519 }
+
+func (ed25519Scheme) ParsePublic(public []byte) ([]byte, error) {
+	if len(public) != ed25519.PublicKeySize {
+		return nil, fmt.Errorf("the public key has %d bytes, want %d", len(public), ed25519.PublicKeySize)
+	}
+	return public, nil
+}
+
+func (ed25519Scheme) Verify(public, msg, sig []byte) error {
+	if len(sig) != ed25519.SignatureSize {
+		return fmt.Errorf("it has %d bytes, want %d", len(sig), ed25519.SignatureSize)
+	}
+	if len(public) != ed25519.PublicKeySize || !ed25519.Verify(public, msg, sig) {
+		return ErrBadSignature
+	}
+	return nil
+}
+
+func (ed25519Scheme) Generate() ([]byte, error) {
+	seed := make([]byte, ed25519.SeedSize)
+	_, err := rand.Read(seed)
+	return seed, err
+}
+
+func (ed25519Scheme) Public(secret []byte) ([]byte, error) {
+	key, err := ed25519FromSeed(secret)
+	if err != nil {
+		return nil, err
+	}
+	return key[ed25519.SeedSize:], nil
+}
+
+func (ed25519Scheme) Sign(secret, msg []byte) ([]byte, error) {
+	key, err := ed25519FromSeed(secret)
+	if err != nil {
+		return nil, err
+	}
+	return ed25519.Sign(key, msg), nil
+}
+
+func ed25519FromSeed(seed []byte) (ed25519.PrivateKey, error) {
+	if len(seed) != ed25519.SeedSize {
+		return nil, fmt.Errorf("the secret has %d bytes, want a seed of %d", len(seed), ed25519.SeedSize)
+	}
+	return ed25519.NewKeyFromSeed(seed), nil
+}

@@ -1,0 +1,63 @@
+package peerstore
+
+import (
+	"errors"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Bounds on a validator set.
+const (
+	// MaxValidators is the size of the largest validator set.
+	MaxValidators = 4096
+	// MaxNameSize is the length in bytes of the longest validator name.
+	MaxNameSize = 256
+)
+
+// ErrInvalidSet is returned for a validator set that breaks a rule of CheckValidators.
+var ErrInvalidSet = errors.New("invalid validator set")
+
+// Validator is one member of a validator set.
+type Validator struct {
+	Key Key
+	// Name is an optional label. It need not be unique.
+	Name string
+	// Peer is an optional pin: the node that speaks for Key, in place of a
+	// signed binding. It counts once that node's own card claims Key.
+	Peer peer.ID
+}
+
+// CheckValidators reports whether set can be a validator set: each member has
+// a key, no key appears twice, and no peer is pinned to two keys.
+func CheckValidators(set []Validator) error {
+	if len(set) > MaxValidators {
+		return fmt.Errorf("%w: it has %d validators, and the most is %d", ErrInvalidSet, len(set), MaxValidators)
+	}
+	keys := make(map[Key]int, len(set))
+	pins := make(map[peer.ID]int)
+	for i, v := range set {
+		n := i + 1
+		switch {
+		case v.Key.IsZero():
+			return fmt.Errorf("%w: validator %d has no key", ErrInvalidSet, n)
+		case keys[v.Key] != 0:
+			return fmt.Errorf("%w: validators %d and %d have the same key %s: remove one", ErrInvalidSet, keys[v.Key], n, v.Key.Short())
+		case len(v.Name) > MaxNameSize || !utf8.ValidString(v.Name):
+			return fmt.Errorf("%w: the name of validator %d must be UTF-8 of at most %d bytes", ErrInvalidSet, n, MaxNameSize)
+		}
+		keys[v.Key] = n
+		if v.Peer == "" {
+			continue
+		}
+		if _, err := peer.IDFromBytes([]byte(v.Peer)); err != nil {
+			return fmt.Errorf("%w: the pin of validator %d is not a peer ID: %w", ErrInvalidSet, n, err)
+		}
+		if pins[v.Peer] != 0 {
+			return fmt.Errorf("%w: validators %d and %d are both pinned to %s, and a peer speaks for one key: remove one pin", ErrInvalidSet, pins[v.Peer], n, v.Peer)
+		}
+		pins[v.Peer] = n
+	}
+	return nil
+}
