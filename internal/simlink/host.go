@@ -42,12 +42,15 @@ func (s fixedSource) PreferredSourceIPForDestination(*net.UDPAddr) (net.IP, erro
 // transport, listen address or manager. Hosts may share an ip on different
 // ports, and a closed host's address can be used again.
 func (n *Net) Option(ip netip.Addr) libp2p.Option {
-	listen := func(kind string, addr *net.UDPAddr) (net.PacketConn, error) {
+	return quicOption(ip, func(kind string, addr *net.UDPAddr) (net.PacketConn, error) {
 		if kind == "udp6" || !addr.IP.IsUnspecified() && addrPort(addr).Addr() != ip {
 			return nil, fmt.Errorf("simlink: a host at %s cannot listen on %s", ip, addr)
 		}
 		return n.ListenPacket(ip, addr.Port)
-	}
+	})
+}
+
+func quicOption(ip netip.Addr, listen func(string, *net.UDPAddr) (net.PacketConn, error)) libp2p.Option {
 	source := func() (quicreuse.SourceIPSelector, error) { return fixedSource(ip), nil }
 	return libp2p.QUICReuse(func(life fx.Lifecycle, reset quic.StatelessResetKey, token quic.TokenGeneratorKey) (*quicreuse.ConnManager, error) {
 		m, err := quicreuse.NewConnManager(reset, token,

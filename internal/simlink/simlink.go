@@ -3,7 +3,8 @@
 //
 // Each address has one uplink and one downlink (simnet's, with FQ-CoDel),
 // shared by all its sockets. It runs on the real clock and inside a
-// testing/synctest bubble. It carries no TCP, and opens no real socket.
+// testing/synctest bubble. It carries no TCP, and opens no real socket unless
+// LoopbackOption asks for one.
 package simlink
 
 import (
@@ -67,6 +68,7 @@ type Net struct {
 	closed   bool
 	stations map[netip.Addr]*station
 	paths    map[pair]*path
+	bridged  map[uint16]*socket // by real loopback port
 }
 
 type pair struct{ from, to netip.Addr }
@@ -75,6 +77,7 @@ type pair struct{ from, to netip.Addr }
 type station struct {
 	wire      *simnet.SimConn
 	sockets   map[uint16]*socket
+	limited   bool // a bandwidth was asked for
 	isolated  bool
 	contacted map[netip.AddrPort]bool // nil without a firewall
 	stats     Stats
@@ -94,6 +97,7 @@ func New(cfg Config) *Net {
 		cfg:      cfg,
 		stations: map[netip.Addr]*station{},
 		paths:    map[pair]*path{},
+		bridged:  map[uint16]*socket{},
 	}
 	n.sim.LatencyFunc = n.delay
 	n.sim.Start()
@@ -135,7 +139,8 @@ func (n *Net) shape(ip netip.Addr, s *station, bitsPerSecond int) {
 	if n.closed {
 		return
 	}
-	if bitsPerSecond <= 0 {
+	s.limited = bitsPerSecond > 0
+	if !s.limited {
 		bitsPerSecond = DefaultBandwidth
 	}
 	// simnet takes its burst size from the MTU.

@@ -31,6 +31,8 @@ type datagram struct {
 type socket struct {
 	net       *Net
 	addr      netip.AddrPort
+	real      *net.UDPConn // only with LoopbackOption
+	reader    sync.WaitGroup
 	inbox     chan datagram
 	closed    chan struct{}
 	closeOnce sync.Once
@@ -44,6 +46,14 @@ type socket struct {
 func (n *Net) ListenPacket(ip netip.Addr, port int) (net.PacketConn, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	s, err := n.bind(ip, port)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (n *Net) bind(ip netip.Addr, port int) (*socket, error) {
 	if n.closed {
 		return nil, net.ErrClosed
 	}
@@ -89,20 +99,22 @@ func (n *Net) deliver(ip netip.Addr, wire *simnet.SimConn) {
 		if n.severed(from.Addr(), ip) || st.contacted != nil && !st.contacted[from] {
 			n.stations[from.Addr()].stats.CutPackets++
 		} else if s := st.sockets[binary.BigEndian.Uint16(buf[2:])]; s != nil {
-			select {
-			case s.inbox <- datagram{from, slices.Clone(buf[headerSize:size])}:
-				st.stats.ReceivedBytes += uint64(size - headerSize)
-			default:
-			}
+			st.receive(s, s.visible(from), buf[headerSize:size])
 		}
 		n.mu.Unlock()
 	}
 }
 
+func (st *station) receive(s *socket, from netip.AddrPort, data []byte) {
+	select {
+	case s.inbox <- datagram{from, slices.Clone(data)}:
+		st.stats.ReceivedBytes += uint64(len(data))
+	default:
+	}
+}
+
 // admit returns the wire that takes a packet from s, or nil to drop it.
 func (n *Net) admit(s *socket, to netip.AddrPort, size int) *simnet.SimConn {
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	from := s.addr.Addr()
 	st := n.stations[from]
 	if st.sockets[s.addr.Port()] != s || n.stations[to.Addr()] == nil || headerSize+size > mtu {
@@ -130,7 +142,16 @@ func (s *socket) WriteTo(p []byte, addr net.Addr) (int, error) {
 	default:
 	}
 	to := addrPort(addr)
+	if s.real != nil {
+		return s.writeBridged(p, to)
+	}
+	s.net.mu.Lock()
 	wire := s.net.admit(s, to, len(p))
+	s.net.mu.Unlock()
+	return s.send(wire, p, to)
+}
+
+func (s *socket) send(wire *simnet.SimConn, p []byte, to netip.AddrPort) (int, error) {
 	if wire == nil {
 		return len(p), nil
 	}
@@ -167,8 +188,15 @@ func (s *socket) ReadFrom(p []byte) (int, net.Addr, error) {
 
 func (s *socket) Close() error {
 	s.closeOnce.Do(func() { close(s.closed) })
+	if s.real != nil {
+		_ = s.real.Close()
+		s.reader.Wait()
+	}
 	s.net.mu.Lock()
 	defer s.net.mu.Unlock()
+	if s.net.bridged[s.addr.Port()] == s {
+		delete(s.net.bridged, s.addr.Port())
+	}
 	if st := s.net.stations[s.addr.Addr()]; st.sockets[s.addr.Port()] == s {
 		delete(st.sockets, s.addr.Port())
 	}
@@ -186,7 +214,7 @@ func (s *socket) SetReadDeadline(t time.Time) error {
 	return nil
 }
 
-func (s *socket) LocalAddr() net.Addr              { return net.UDPAddrFromAddrPort(s.addr) }
+func (s *socket) LocalAddr() net.Addr              { return net.UDPAddrFromAddrPort(s.visible(s.addr)) }
 func (s *socket) SetDeadline(t time.Time) error    { return s.SetReadDeadline(t) }
 func (s *socket) SetWriteDeadline(time.Time) error { return nil }
 
