@@ -1,0 +1,125 @@
+package limits
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+)
+
+// Inbound handshakes in progress. The open places grow with the set, since at a
+// first start no validator's address is known and all may share one.
+const (
+	reservedHandshakes = 4   // for a trusted peer, at each of its UDP endpoints and IP addresses
+	subnetHandshakes   = 32  // from one subnet, plus one per validator
+	openHandshakes     = 256 // from anywhere, plus two per validator
+)
+
+// place is something of which handshakes are counted: a reserved endpoint (with
+// port 0, a whole IP address), a subnet, or the open places as a whole.
+type place struct {
+	reserved netip.AddrPort
+	subnet   netip.Prefix
+	open     bool
+}
+
+// handshakes admits connections whose peer is not known yet.
+type handshakes struct {
+	mu         sync.Mutex
+	reserved   map[netip.AddrPort]int
+	validators int
+	used       map[place]int
+}
+
+func (h *handshakes) reserve(peers []peer.AddrInfo, validators int) {
+	reserved := map[netip.AddrPort]int{}
+	own := map[netip.AddrPort]struct{}{}
+	for _, p := range peers {
+		clear(own)
+		for _, addr := range p.Addrs {
+			if at := endpoint(addr); at.IsValid() {
+				own[at], own[anyPort(at)] = struct{}{}, struct{}{}
+			}
+		}
+		for at := range own {
+			reserved[at] += reservedHandshakes
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.reserved, h.validators = reserved, validators
+}
+
+// enter takes the most exclusive place that a handshake from there may have.
+func (h *handshakes) enter(from netip.AddrPort) (leave func(), err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, at := range []netip.AddrPort{from, anyPort(from)} {
+		if p := (place{reserved: at}); h.used[p] < h.reserved[at] {
+			return h.take(p), nil
+		}
+	}
+	all, near := place{open: true}, place{subnet: subnet(from.Addr())}
+	if h.used[all] >= openHandshakes+2*h.validators ||
+		h.used[near] >= subnetHandshakes+h.validators && !from.Addr().IsLoopback() {
+		return nil, fmt.Errorf("too many handshakes in progress to admit %s: %w", from.Addr(), network.ErrResourceLimitExceeded)
+	}
+	return h.take(all, near), nil
+}
+
+func (h *handshakes) take(places ...place) (leave func()) {
+	for _, p := range places {
+		h.used[p]++
+	}
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		for _, p := range places {
+			if h.used[p]--; h.used[p] == 0 {
+				delete(h.used, p)
+			}
+		}
+	}
+}
+
+// VerifySourceAddress implements network.ResourceManager. A QUIC source address
+// can be forged, so only the first half of any kind of place goes to sources that
+// have not answered a retry, which costs a round trip.
+func (m *Manager) VerifySourceAddress(addr net.Addr) bool {
+	from, err := netip.ParseAddrPort(addr.String())
+	if err != nil {
+		return true
+	}
+	from = netip.AddrPortFrom(from.Addr().Unmap(), from.Port())
+	h := &m.handshakes
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, at := range []netip.AddrPort{from, anyPort(from)} {
+		if places := h.reserved[at]; places > 0 {
+			return h.used[place{reserved: at}] >= places/2
+		}
+	}
+	return h.used[place{open: true}] >= openHandshakes/2+h.validators ||
+		h.used[place{subnet: subnet(from.Addr())}] >= (subnetHandshakes+h.validators)/2
+}
+
+// endpoint returns addr's IP address, and its port if that identifies the peer:
+// QUIC dials from the port that it listens on, TCP does not.
+func endpoint(addr multiaddr.Multiaddr) netip.AddrPort {
+	raw, err := manet.ToIP(addr)
+	if err != nil {
+		return netip.AddrPort{}
+	}
+	ip, _ := netip.AddrFromSlice(raw)
+	udp, _ := addr.ValueForProtocol(multiaddr.P_UDP)
+	port, _ := strconv.ParseUint(udp, 10, 16)
+	return netip.AddrPortFrom(ip.Unmap(), uint16(port))
+}
+
+func anyPort(at netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(at.Addr(), 0) }
