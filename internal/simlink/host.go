@@ -1,6 +1,7 @@
 package simlink
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/netip"
@@ -52,15 +53,33 @@ func (n *Net) Option(ip netip.Addr) libp2p.Option {
 
 func quicOption(ip netip.Addr, listen func(string, *net.UDPAddr) (net.PacketConn, error)) libp2p.Option {
 	source := func() (quicreuse.SourceIPSelector, error) { return fixedSource(ip), nil }
-	return libp2p.QUICReuse(func(life fx.Lifecycle, reset quic.StatelessResetKey, token quic.TokenGeneratorKey) (*quicreuse.ConnManager, error) {
+	return libp2p.QUICReuse(func(life fx.Lifecycle, reset quic.StatelessResetKey, token quic.TokenGeneratorKey, resources network.ResourceManager) (*quicreuse.ConnManager, error) {
 		m, err := quicreuse.NewConnManager(reset, token,
-			quicreuse.OverrideListenUDP(listen), quicreuse.OverrideSourceIPSelector(source))
+			quicreuse.OverrideListenUDP(listen), quicreuse.OverrideSourceIPSelector(source),
+			quicreuse.ConnContext(admitHandshake(resources)), quicreuse.VerifySourceAddress(resources.VerifySourceAddress))
 		if err != nil {
 			return nil, err
 		}
 		life.Append(fx.StopHook(m.Close))
 		return m, nil
 	})
+}
+
+// admitHandshake charges an inbound handshake to the resource manager, which
+// libp2p does by itself only on real sockets.
+func admitHandshake(resources network.ResourceManager) func(context.Context, *quic.ClientInfo) (context.Context, error) {
+	return func(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
+		addr, err := quicreuse.ToQuicMultiaddr(client.RemoteAddr, quic.Version1)
+		if err != nil {
+			return ctx, err
+		}
+		scope, err := resources.OpenConnection(network.DirInbound, false, addr)
+		if err != nil {
+			return ctx, err
+		}
+		context.AfterFunc(ctx, scope.Done)
+		return network.WithConnManagementScope(ctx, scope), nil
+	}
 }
 
 // NewHost starts a plain QUIC host on ip and Port, with no metrics, relay or
