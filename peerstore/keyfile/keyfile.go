@@ -1,0 +1,219 @@
+// Package keyfile reads the key files that validators already have, and tells
+// them apart by content: CometBFT's priv_validator_key.json and node_key.json,
+// a Solana keypair, PEM or DER (PKCS#8, SEC1, public), a libp2p protobuf key,
+// and hex.
+//
+// Where a file holds both halves of a key, they must match. No error repeats
+// any part of a secret. Encrypted files are recognised and never decrypted:
+// such a key signs a binding request with the tool that holds it.
+package keyfile
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/foggara/foggara/internal/atomicfile"
+	"github.com/foggara/foggara/internal/text"
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/peerstore/internal/keytext"
+	"github.com/libp2p/go-libp2p/core/crypto"
+)
+
+// MaxSize is the length in bytes of the largest key file.
+const MaxSize = 128 << 10
+
+var (
+	// ErrFormat is returned for a file that is damaged or of no known kind.
+	ErrFormat = errors.New("not a usable key file")
+	// ErrEncrypted is returned for a key that is under a passphrase.
+	ErrEncrypted = errors.New("the key is encrypted, and Foggara asks for no passphrase: " +
+		"sign offline with the key's own tool (see foggara bind request --help)")
+	// ErrMismatch is returned when a file's public key is not that of its private key.
+	ErrMismatch = errors.New("the public and private halves do not match: restore the file from a backup")
+	// ErrNeedScheme is returned for a bare secret that does not show its scheme.
+	ErrNeedScheme = errors.New("a bare 32-byte secret does not show its scheme: name it with --scheme")
+	// ErrPublicOnly is returned when a private key is needed and the file has none.
+	ErrPublicOnly = errors.New("the file holds only a public key")
+)
+
+// File is what a key file holds.
+type File struct {
+	// Key is the public key.
+	Key peerstore.Key
+	// Private is nil if the file holds only the public key.
+	Private *peerstore.PrivateKey
+	// Format names the kind of file, for people.
+	Format string
+}
+
+// Load reads the key file at path; see Parse.
+func Load(path, scheme string) (*File, error) {
+	return load(path, func(data []byte) (*File, error) { return Parse(data, scheme) })
+}
+
+// Parse reads a key file. Only a bare 32-byte secret needs a scheme. For any
+// other file it may be empty, and if it is given it must agree with the file.
+func Parse(data []byte, scheme string) (*File, error) {
+	scheme = strings.ToLower(scheme)
+	found, err := recognise(data, scheme)
+	if err != nil {
+		return nil, err
+	}
+	file, err := found.file()
+	if err != nil {
+		return nil, err
+	}
+	if scheme != "" && scheme != file.Key.Scheme() {
+		return nil, fmt.Errorf("the key's scheme is %s, not %.40q: leave out --scheme", file.Key.Scheme(), scheme)
+	}
+	return file, nil
+}
+
+// LoadNodeKey reads the key file at path; see ParseNodeKey.
+func LoadNodeKey(path string) (crypto.PrivKey, error) { return load(path, ParseNodeKey) }
+
+// ParseNodeKey reads a key file as a libp2p identity. Besides ed25519 and
+// secp256k1 keys it takes the RSA and NIST-curve keys that libp2p knows. For
+// a bare secret, call Parse with its scheme and then File.NodeKey.
+func ParseNodeKey(data []byte) (crypto.PrivKey, error) {
+	found, err := recognise(data, "")
+	if err != nil {
+		return nil, err
+	}
+	if found.nodeOnly != nil {
+		return found.nodeOnly, nil
+	}
+	file, err := found.file()
+	if err != nil {
+		return nil, err
+	}
+	return file.NodeKey()
+}
+
+// NodeKey returns an ed25519 or secp256k1 private key as a libp2p identity.
+func (f *File) NodeKey() (crypto.PrivKey, error) {
+	if f.Private == nil {
+		return nil, fmt.Errorf("%w, and a node needs the private one", ErrPublicOnly)
+	}
+	switch f.Key.Scheme() {
+	case peerstore.Ed25519:
+		return crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(f.Private.Secret()))
+	case peerstore.Secp256k1:
+		return crypto.UnmarshalSecp256k1PrivateKey(f.Private.Secret())
+	}
+	return nil, fmt.Errorf("libp2p has no %s node keys: use an ed25519 or secp256k1 key", f.Key.Scheme())
+}
+
+// Save writes key as Marshal does to a new file that only its owner can read.
+// If path exists it is left alone, and the error matches fs.ErrExist.
+func Save(path string, key *peerstore.PrivateKey) error {
+	data, err := Marshal(key)
+	if err != nil {
+		return err
+	}
+	err = atomicfile.Create(path, data, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s: %w, and a key is never overwritten: choose another name", path, fs.ErrExist)
+	}
+	return err
+}
+
+func load[T any](path string, parse func([]byte) (T, error)) (key T, err error) {
+	data, err := keytext.ReadFile(path, MaxSize)
+	if err != nil {
+		return key, fmt.Errorf("reading the key file: %w", err)
+	}
+	if key, err = parse(data); err != nil {
+		return key, fmt.Errorf("%s: %w", path, err)
+	}
+	return key, nil
+}
+
+// contents is what a format's parser found, before any of it is checked.
+type contents struct {
+	format  string
+	scheme  string
+	secret  []byte
+	publics [][]byte // every copy of the public key in the file
+	// nodeOnly, in place of the above, is a key that no validator scheme takes.
+	nodeOnly crypto.PrivKey
+}
+
+// setSecret takes ed25519's usual 64 bytes as a seed and a public key.
+func (c *contents) setSecret(secret []byte) {
+	c.secret = secret
+	if c.scheme == peerstore.Ed25519 && len(secret) == ed25519.PrivateKeySize {
+		c.secret = secret[:ed25519.SeedSize]
+		c.publics = append(c.publics, secret[ed25519.SeedSize:])
+	}
+}
+
+func (c *contents) file() (*File, error) {
+	if c.nodeOnly != nil {
+		return nil, malformed("an %s key can be a node key but not a validator's, whose schemes are %s",
+			c.nodeOnly.Type(), strings.Join(peerstore.Schemes(), ", "))
+	}
+	file := &File{Format: c.format}
+	if c.secret != nil {
+		var err error
+		if file.Private, err = peerstore.NewPrivateKey(c.scheme, c.secret); err != nil {
+			return nil, malformed("%s: %w", c.format, err)
+		}
+		file.Key = file.Private.Key()
+	}
+	for _, public := range c.publics {
+		key, err := peerstore.NewKey(c.scheme, public)
+		switch {
+		case file.Key.IsZero() && err != nil:
+			return nil, malformed("%s: %w", c.format, err)
+		case file.Key.IsZero():
+			file.Key = key
+		case file.Key != key:
+			return nil, ErrMismatch
+		}
+	}
+	if file.Key.IsZero() {
+		return nil, malformed("%s: it holds no key", c.format)
+	}
+	return file, nil
+}
+
+func recognise(data []byte, scheme string) (*contents, error) {
+	if len(data) > MaxSize {
+		return nil, malformed("it is larger than %d KiB", MaxSize>>10)
+	}
+	if isLibp2p(data) {
+		return parseLibp2p(data)
+	}
+	if bytes.HasPrefix(data, []byte("age-encryption.org/")) || bytes.HasPrefix(data, []byte("Salted__")) {
+		return nil, ErrEncrypted
+	}
+	if found, err := parseDER(data, "DER"); !errors.Is(err, errNotDER) {
+		return found, err
+	}
+	data, err := text.Decode(data)
+	if err != nil {
+		return nil, malformed("it is neither text, DER nor a libp2p key; %s", knownFormats)
+	}
+	switch start := bytes.TrimSpace(data); {
+	case len(start) == 0:
+		return nil, malformed("it is empty")
+	case start[0] == '{':
+		return parseJSON(data)
+	case start[0] == '[':
+		return parseSolana(data)
+	case bytes.Contains(data, []byte("-----BEGIN ")):
+		return parsePEM(data)
+	}
+	return parseBare(string(data), scheme)
+}
+
+const knownFormats = "give a CometBFT key, a Solana keypair, PEM, a libp2p key or hex"
+
+func malformed(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrFormat, fmt.Errorf(format, args...))
+}
