@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+func newRootCommand(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "foggara",
+		Short: "The network layer of a validator network",
+		Long: `Foggara carries messages between validators named by public key, forwards
+durable logs down a tree of relays, and gossips heads.
+
+"foggara run" is the daemon. Most other commands talk to it through the
+control socket in its home directory.`,
+		Example: `  foggara testnet                  # a whole network on this machine
+  foggara run --join MULTIADDR     # join a network through any member
+  foggara status`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("home") && a.homeFlag == "" {
+				return errEmptyHome
+			}
+			return nil
+		},
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.PersistentFlags().StringVar(&a.homeFlag, "home", "", "the node's home `DIR` (default $FOGGARA_HOME, else ~/.foggara)")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON: one object, or one per line for a stream")
+	_ = root.MarkPersistentFlagDirname("home")
+	root.SetFlagErrorFunc(usageError)
+
+	addGroup(root, "A node",
+		newStatusCommand(a),
+		newPeersCommand(a),
+		newConnectCommand(a),
+	)
+	addGroup(root, "Validators",
+		newBroadcastCommand(a),
+		newSendCommand(a),
+		newReceiveCommand(a),
+	)
+	addGroup(root, "Heads and logs")
+	addGroup(root, "Experiments")
+	root.AddCommand(newVersionCommand(a))
+	root.InitDefaultCompletionCmd()
+	checkArguments(root)
+	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// checkArguments makes every mistake in the arguments of cmd and of its
+// subcommands a one-line failure. Left alone, cobra answers an unknown
+// subcommand with the help text and success.
+func checkArguments(cmd *cobra.Command) {
+	if !cmd.Runnable() {
+		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	}
+	check := cmd.Args
+	if check == nil {
+		check = cobra.NoArgs
+	}
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		err := check(cmd, args)
+		switch {
+		case err == nil:
+			return nil
+		case cmd.HasSubCommands() && len(args) > 0 && check(cmd, nil) == nil:
+			return unknownCommand(cmd, args[0])
+		default:
+			return fmt.Errorf("wrong arguments (%d given): the usage is %s", len(args), strings.TrimSuffix(cmd.UseLine(), " [flags]"))
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		checkArguments(sub)
+	}
+}
+
+func unknownCommand(parent *cobra.Command, name string) error {
+	parent.SuggestionsMinimumDistance = 2
+	if near := parent.SuggestionsFor(name); len(near) > 0 {
+		return fmt.Errorf("unknown command %q: did you mean %s %s?", name, parent.CommandPath(), near[0])
+	}
+	return usageError(parent, fmt.Errorf("unknown command %q", name))
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
+}

@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
+)
+
+func newBroadcastCommand(a *app) *cobra.Command {
+	var (
+		b     = broadcaster{FailedValidators: []string{}}
+		lines bool
+	)
+	cmd := &cobra.Command{
+		Use:   "broadcast [FILE]",
+		Short: "Send a message to the validators",
+		Long: `Send FILE, or stdin, as one message to the whole validator set or to those
+named with --to. Empty input is an empty message.
+
+It never waits on a full queue, and exits 0 whatever the counts. Delivered
+means queued for a live peering. Failed means that the validator is unreachable
+or its queue is full. Skipped is this node, a repeat, or a key that is unknown
+or unverified.`,
+		Example: `  echo hello | foggara broadcast
+  foggara broadcast block.bin --lane bulk --to val1 --to val2
+  seq 1000 | foggara broadcast --lines --json`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			b.messages = client(a, foggarav1connect.NewMessagesServiceClient)
+			if err := b.sendInput(cmd.Context(), a, args, lines); err != nil {
+				if b.sent > 0 {
+					return fmt.Errorf("stopped after line %d: %w", b.sent, err)
+				}
+				return err
+			}
+			rows := [][]string{
+				row("Attempted", b.Attempted), row("Delivered", b.Delivered),
+				row("Failed", b.Failed), row("Skipped", b.Skipped),
+			}
+			for _, key := range b.FailedValidators {
+				rows = append(rows, row("Failed for", validatorLabel(key, "")))
+			}
+			return a.print(b, rows...)
+		},
+	}
+	cmd.Flags().StringArrayVar(&b.to, "to", nil, "a validator's `KEY` or name; repeat it for several (default: the whole set)")
+	cmd.Flags().BoolVar(&lines, "lines", false, "send each line, without its newline, as a message")
+	addLaneFlag(cmd, &b.lane, "the `LANE` to send on: urgent (default) or bulk")
+	return cmd
+}
+
+// broadcaster sends payloads and sums the results, which are its JSON form.
+type broadcaster struct {
+	messages foggarav1connect.MessagesServiceClient
+	lane     laneFlag
+	to       []string
+	sent     int
+
+	Attempted        uint64   `json:"attempted"`
+	Delivered        uint64   `json:"delivered"`
+	Failed           uint64   `json:"failed"`
+	Skipped          uint64   `json:"skipped"`
+	FailedValidators []string `json:"failedValidators"`
+}
+
+func (b *broadcaster) sendInput(ctx context.Context, a *app, args []string, lines bool) error {
+	// An empty request finds a missing daemon before the user types the input.
+	if err := b.send(ctx, nil); err != nil {
+		return err
+	}
+	if !lines {
+		payload, err := a.readWhole(ctx, args)
+		if err != nil {
+			return err
+		}
+		return b.send(ctx, [][]byte{payload})
+	}
+	// Every message repeats the targets, which must not swell a request past its limit.
+	perRequest := max(1, batchBytes/(1+len(strings.Join(b.to, " "))))
+	return a.readLines(ctx, args, func(lines [][]byte) error {
+		for part := range slices.Chunk(lines, perRequest) {
+			if err := b.send(ctx, part); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (b *broadcaster) send(ctx context.Context, payloads [][]byte) error {
+	req := &foggarav1.BroadcastRequest{}
+	for _, payload := range payloads {
+		req.Messages = append(req.Messages, &foggarav1.OutgoingMessage{Payload: payload, Lane: b.lane.lane, To: b.to})
+	}
+	res, err := b.messages.Broadcast(ctx, connect.NewRequest(req))
+	if err != nil {
+		return err
+	}
+	b.sent += len(payloads)
+	b.Attempted += uint64(res.Msg.Attempted)
+	b.Delivered += uint64(res.Msg.Delivered)
+	b.Failed += uint64(res.Msg.Failed)
+	b.Skipped += uint64(res.Msg.Skipped)
+	for _, key := range res.Msg.FailedValidators {
+		if !slices.Contains(b.FailedValidators, key) {
+			b.FailedValidators = append(b.FailedValidators, key)
+		}
+	}
+	return nil
+}
+
+func newSendCommand(a *app) *cobra.Command {
+	var lane laneFlag
+	cmd := &cobra.Command{
+		Use:   "send KEY [FILE]",
+		Short: "Send a message to one validator",
+		Long: `Send FILE, or stdin, as one message to the validator with this key or name.
+It fails, with the reason, unless the message is queued for a live peering.`,
+		Example: `  echo hello | foggara send val1
+  foggara send ed25519:bd9914d1... block.bin --lane bulk`,
+		Args: cobra.RangeArgs(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			payload, err := a.readWhole(cmd.Context(), args[1:])
+			if err != nil {
+				return err
+			}
+			req := &foggarav1.SendRequest{To: args[0], Payload: payload, Lane: lane.lane}
+			res, err := client(a, foggarav1connect.NewMessagesServiceClient).Send(cmd.Context(), connect.NewRequest(req))
+			if err != nil {
+				return err
+			}
+			out := map[string]any{"to": res.Msg.To, "lane": laneName(lane.lane), "bytes": len(payload)}
+			return a.printf(out, "Queued %d bytes for %s", len(payload), validatorLabel(args[0], ""))
+		},
+	}
+	addLaneFlag(cmd, &lane, "the `LANE` to send on: urgent (default) or bulk")
+	return cmd
+}
