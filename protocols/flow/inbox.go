@@ -1,0 +1,188 @@
+package flow
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sync"
+)
+
+// DefaultBuffer is the size of an Inbox when none is given.
+const DefaultBuffer = 8 << 20
+
+// minBuffer leaves room for any item's length.
+const minBuffer = 64
+
+// Inbox holds the items that have arrived and that the application has not
+// taken. It can outlive a Reader and serve the next one, so a sender that
+// reconnects keeps its order and gains no more room. It holds at most its
+// size, or one item if that is larger. It is safe for concurrent use.
+type Inbox struct {
+	size    int
+	onReady func()
+
+	mu     sync.Mutex
+	bytes  byteQueue // items as on the wire, each behind its length
+	runs   []run     // the whole items among them
+	stats  InboxStats
+	reader *Reader // the one that fills it now, or nil
+
+	// The item at the end, while it is not whole.
+	partial, missing int
+	length           int
+
+	arrived, granted uint64 // of the current reader
+	wantCredit       bool   // it has been told, and has not yet sent the credit
+}
+
+// run is consecutive items that came through one Reader.
+type run struct {
+	tag   uint64
+	items int
+}
+
+// InboxStats counts an Inbox's whole items and their data bytes.
+type InboxStats struct {
+	Waiting, Arrived Count
+}
+
+// NewInbox returns an Inbox of size bytes (0: DefaultBuffer), allocated as
+// used. onReady is called, with no lock held, whenever an item arrives in an
+// Inbox that had none. It must not block.
+func NewInbox(size int, onReady func()) *Inbox {
+	if size <= 0 {
+		size = DefaultBuffer
+	}
+	return &Inbox{size: max(size, minBuffer), onReady: onReady}
+}
+
+// Take removes the oldest item, which the caller may keep, and frees its
+// credit. It returns the Tag of the Reader that brought it, and how many items
+// waited before the call: with 0, nothing was taken.
+func (in *Inbox) Take() (item []byte, tag uint64, waited int) {
+	in.mu.Lock()
+	if waited = int(in.stats.Waiting.Items); waited == 0 {
+		in.mu.Unlock()
+		return nil, 0, 0
+	}
+	item = in.bytes.takeItem()
+	in.stats.Waiting.Items--
+	in.stats.Waiting.Bytes -= uint64(len(item))
+	tag = in.runs[0].tag
+	if in.runs[0].items--; in.runs[0].items == 0 {
+		in.runs = in.runs[:copy(in.runs, in.runs[1:])]
+	}
+	reader, tell := in.reader, in.creditDue()
+	in.mu.Unlock()
+	if tell {
+		reader.signalNow()
+	}
+	return item, tag, waited
+}
+
+// Stats returns the current counts.
+func (in *Inbox) Stats() InboxStats {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.stats
+}
+
+// credit is the total that the current sender may reach. With no whole item to
+// take, it covers the rest of the current one, however large.
+func (in *Inbox) credit() uint64 {
+	room := max(in.size-in.bytes.len, 0)
+	if in.stats.Waiting.Items == 0 {
+		room = max(room, in.missing)
+	}
+	return max(in.granted, in.arrived+uint64(room))
+}
+
+// creditDue reports, once, that the credit has grown enough to be worth a
+// signal of its own, or that the sender cannot go on without it.
+func (in *Inbox) creditDue() bool {
+	if in.reader == nil || in.wantCredit {
+		return false
+	}
+	gain := in.credit() - in.granted
+	stuck := in.stats.Waiting.Items == 0 && in.granted < in.arrived+uint64(in.missing)
+	in.wantCredit = gain >= uint64(in.size/4) || stuck
+	return in.wantCredit
+}
+
+func (in *Inbox) grant() uint64 {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.granted, in.wantCredit = in.credit(), false
+	return in.granted
+}
+
+func (in *Inbox) attach(r *Reader) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.reader != nil {
+		return fmt.Errorf("%w: the inbox has a reader", ErrInvalid)
+	}
+	in.reader, in.arrived, in.granted, in.wantCredit = r, 0, 0, false
+	return nil
+}
+
+// detach drops the item that the reader did not finish.
+func (in *Inbox) detach() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.bytes.truncate(in.bytes.len - in.partial)
+	in.reader, in.partial, in.missing = nil, 0, 0
+}
+
+// put adds a frame's data, and reports whether a credit is due.
+func (in *Inbox) put(data []byte, tag uint64, maxItem int) (tell bool, err error) {
+	in.mu.Lock()
+	wasEmpty := in.stats.Waiting.Items == 0
+	err = in.scan(data, tag, maxItem)
+	ready := wasEmpty && in.stats.Waiting.Items > 0
+	tell = in.creditDue()
+	in.mu.Unlock()
+	if ready && in.onReady != nil {
+		in.onReady()
+	}
+	return tell, err
+}
+
+func (in *Inbox) scan(data []byte, tag uint64, maxItem int) error {
+	if uint64(len(data)) > in.granted-in.arrived {
+		return fmt.Errorf("%w: the sender exceeded its credit", ErrProtocol)
+	}
+	var whole Count
+	partial, missing, length := in.partial, in.missing, in.length
+	for rest := data; len(rest) > 0; {
+		if partial == 0 {
+			announced, n := binary.Uvarint(rest)
+			if n <= 0 {
+				return fmt.Errorf("%w: bad item length", ErrProtocol)
+			}
+			if announced > uint64(maxItem) {
+				return fmt.Errorf("%w: an item of %d bytes, the limit is %d", ErrProtocol, announced, maxItem)
+			}
+			partial, missing, length, rest = n, int(announced), int(announced), rest[n:]
+		}
+		n := min(missing, len(rest))
+		partial, missing, rest = partial+n, missing-n, rest[n:]
+		if missing == 0 {
+			partial = 0
+			whole.Items++
+			whole.Bytes += uint64(length)
+		}
+	}
+	in.partial, in.missing, in.length = partial, missing, length
+	in.arrived += uint64(len(data))
+	in.bytes.append(data)
+	if whole.Items == 0 {
+		return nil
+	}
+	in.stats.Waiting = in.stats.Waiting.Add(whole)
+	in.stats.Arrived = in.stats.Arrived.Add(whole)
+	if len(in.runs) == 0 || in.runs[len(in.runs)-1].tag != tag {
+		in.runs = append(in.runs, run{tag: tag})
+	}
+	in.runs[len(in.runs)-1].items += int(whole.Items)
+	return nil
+}

@@ -1,0 +1,250 @@
+package flow
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+
+	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/protocols/flow/internal/pb"
+)
+
+const (
+	firstLedger = 16
+	maxLedger   = 4096
+	// unpacedWindow bounds what an unpaced stream can put ahead of a heartbeat.
+	unpacedWindow = 1 << 20
+)
+
+// WriterConfig describes the sending end of a stream.
+type WriterConfig struct {
+	// Scope names what the stream carries.
+	Scope string
+	// Verified is where the reader must start, by the writer's own history.
+	Verified Prefix
+	// Pacer holds the stream to what its path can carry. With nil, items leave
+	// at once, which suits small and urgent ones.
+	Pacer *Pacer
+	// Queue bounds the items that wait. An empty queue takes one item of any
+	// size, so the zero value holds one at a time.
+	Queue Limits
+	// OnNote gets the reader's notes. It must not block or call Close; its
+	// error ends the stream.
+	OnNote func([]byte) error
+}
+
+// Writer is the sending end of a flow stream. It joins waiting items into one
+// frame, splits large ones, and delays none on an idle stream. It is safe for
+// concurrent use.
+type Writer struct {
+	end
+	cfg WriterConfig
+
+	queue  queue
+	queued Prefix // the position after the last accepted item
+	stats  WriterStats
+
+	dropped bool // the stream ended with items in the queue
+
+	sender  *Sender // nil until Start
+	path    *path   // nil when unpaced
+	credit  uint64
+	total   uint64 // data bytes sent
+	unasked Limits // sent since the last request for a receipt
+	probes  []probe
+	flushes int // Flush calls that wait
+
+	changed chan struct{} // closed when the queue or the ledger shrinks; nil if nobody waits
+}
+
+// WriterStats counts a Writer's items and their data bytes.
+type WriterStats struct {
+	Queued, Accepted Count
+}
+
+// NewWriter is PrepareWriter and Start in one step.
+func NewWriter(s network.Stream, cfg WriterConfig) (*Writer, error) {
+	w := PrepareWriter(cfg)
+	if err := w.Start(s); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// PrepareWriter returns a Writer that queues items until Start gives it a stream.
+func PrepareWriter(cfg WriterConfig) *Writer {
+	w := &Writer{cfg: cfg, queued: cfg.Verified}
+	w.done = make(chan struct{})
+	w.pump = w.writeFrames
+	return w
+}
+
+// Start takes over s, once. It waits for the reader's opening report, for as
+// long as the deadline of s allows, and then clears that deadline. An error
+// ends both the stream and the Writer.
+func (w *Writer) Start(s network.Stream) error {
+	err := w.start(s)
+	if err != nil {
+		_ = s.Reset()
+		w.fail(err)
+	}
+	return err
+}
+
+func (w *Writer) start(s network.Stream) error {
+	var opening pb.Signal
+	if err := frame.Read(s, &opening, maxSignal); err != nil {
+		return fmt.Errorf("flow: no opening report: %w", err)
+	}
+	report, err := reportOf(&opening, w.cfg.Scope, w.cfg.Verified)
+	if err != nil {
+		return err
+	}
+	report.Base = report.Received
+	limits := Limits{Operations: firstLedger, Bytes: unpacedWindow}
+	if w.cfg.Pacer != nil {
+		limits.Bytes = maxWindow
+	}
+	sender, err := Open(report, limits, w.cfg.Verified)
+	if err == nil && report.ReceivedBytes != 0 {
+		err = ErrReport
+	}
+	if err != nil {
+		return fmt.Errorf("opening report refused: %w", err)
+	}
+	if err := s.SetDeadline(time.Time{}); err != nil {
+		return err
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err != nil {
+		return w.err
+	}
+	w.stream, w.sender, w.credit = s, sender, opening.Credit
+	if w.cfg.Pacer != nil {
+		w.path = w.cfg.Pacer.join(s.Conn())
+	}
+	w.workers.Go(w.readSignals)
+	w.kick()
+	return nil
+}
+
+// TrySend queues data as the next position, for a stream with no history to
+// check. It never blocks: a full queue gives ErrCapacity.
+func (w *Writer) TrySend(data []byte) error {
+	w.mu.Lock()
+	err := w.accept(Item{Prefix{Seq: w.queued.Seq + 1}, data})
+	w.mu.Unlock()
+	return err
+}
+
+// Send queues an item, and waits for room if it must.
+func (w *Writer) Send(ctx context.Context, item Item) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.await(ctx, func() bool { return w.fits(item.Data) }); err != nil {
+		return err
+	}
+	if !item.Prefix.follows(w.queued) {
+		return ErrHistory
+	}
+	return w.accept(item)
+}
+
+// Flush waits until a receipt covers all that is queued.
+func (w *Writer) Flush(ctx context.Context) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.flushes++
+	defer func() { w.flushes-- }()
+	w.kick()
+	return w.await(ctx, func() bool {
+		return w.queue.count == 0 && !w.dropped && (w.sender == nil || w.sender.Report().ReceivedBytes == w.total)
+	})
+}
+
+// Sent returns the position up to which items have been handed to the stream.
+func (w *Writer) Sent() Prefix {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.sender == nil {
+		return w.cfg.Verified
+	}
+	return w.sender.Sent()
+}
+
+// Unreceipted returns the number of accepted positions that no receipt covers.
+// Once the stream has ended, these are the ones that may be lost.
+func (w *Writer) Unreceipted() uint64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.sender == nil {
+		return w.queued.Seq - w.cfg.Verified.Seq
+	}
+	return w.queued.Seq - w.sender.Received().Seq
+}
+
+// Stats returns the current counts.
+func (w *Writer) Stats() WriterStats {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stats.Queued = Count{uint64(w.queue.count), w.queue.bytes}
+	return w.stats
+}
+
+func (w *Writer) fits(data []byte) bool {
+	q, limit := &w.queue, w.cfg.Queue
+	return q.count == 0 || q.count < limit.Operations && q.bytes+uint64(len(data)) <= limit.Bytes
+}
+
+func (w *Writer) accept(item Item) error {
+	if w.err != nil {
+		return w.err
+	}
+	if !w.fits(item.Data) {
+		return ErrCapacity
+	}
+	w.queue.push(item)
+	w.queued = item.Prefix
+	w.stats.Accepted.Items++
+	w.stats.Accepted.Bytes += uint64(len(item.Data))
+	// Behind other items, the pump runs or waits for a signal that restarts it.
+	if w.queue.count == 1 {
+		w.kick()
+	}
+	return nil
+}
+
+// await releases mu until ready holds.
+func (w *Writer) await(ctx context.Context, ready func() bool) error {
+	for !ready() {
+		if w.err != nil {
+			return w.err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if w.changed == nil {
+			w.changed = make(chan struct{})
+		}
+		changed := w.changed
+		w.mu.Unlock()
+		select {
+		case <-changed:
+		case <-w.done:
+		case <-ctx.Done():
+		}
+		w.mu.Lock()
+	}
+	return nil
+}
+
+func (w *Writer) wakeWaiters() {
+	if w.changed != nil {
+		close(w.changed)
+		w.changed = nil
+	}
+}
