@@ -42,6 +42,8 @@ control socket in its home directory.`,
 		newConnectCommand(a),
 	)
 	addGroup(root, "Validators",
+		newKeyCommand(a),
+		newValidatorsCommand(a),
 		newBroadcastCommand(a),
 		newSendCommand(a),
 		newReceiveCommand(a),

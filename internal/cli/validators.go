@@ -1,0 +1,213 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/peerstore/setfile"
+)
+
+func newValidatorsCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "validators",
+		Short: "Show, replace or wait for the validator set",
+		Long: `List the validator set, with the reason for each one that is not reachable.
+
+  self         the validator that this node speaks for
+  reachable    it has a live peering with this node
+  unreachable  its node has proved itself before, and has no peering now
+  unverified   its binding is expired or revoked, or its node has not proved itself
+  unknown      no binding or pin is known
+
+The table shortens keys; --json gives them whole.`,
+		Example: `  foggara validators
+  foggara validators --json`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			list, err := a.listValidators(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return a.printValidators(list)
+		},
+	}
+	cmd.AddCommand(newValidatorsSetCommand(a), newValidatorsWaitCommand(a))
+	return cmd
+}
+
+func (a *app) validators() foggarav1connect.ValidatorsServiceClient {
+	return client(a, foggarav1connect.NewValidatorsServiceClient)
+}
+
+func (a *app) listValidators(ctx context.Context) ([]*foggarav1.ValidatorStatus, error) {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	res, err := a.validators().ListValidators(ctx, connect.NewRequest(&foggarav1.ListValidatorsRequest{}))
+	if err != nil {
+		return nil, err
+	}
+	return res.Msg.Validators, nil
+}
+
+func (a *app) printValidators(list []*foggarav1.ValidatorStatus) error {
+	type validatorJSON struct {
+		Key     string  `json:"key"`
+		Name    string  `json:"name"`
+		PeerID  string  `json:"peerId"`
+		State   string  `json:"state"`
+		Reason  string  `json:"reason"`
+		Pinned  bool    `json:"pinned"`
+		Leaving bool    `json:"leaving"`
+		Expiry  string  `json:"expiry"`
+		RTT     float64 `json:"rttMs"`
+	}
+	validators := []validatorJSON{}
+	rows := [][]string{row("NAME", "KEY", "PEER ID", "STATE", "RTT", "NOTE")}
+	for _, v := range list {
+		validators = append(validators, validatorJSON{v.Key, v.Name, v.PeerId, v.State, v.Reason, v.Pinned, v.Leaving, v.Expiry, v.RttMs})
+		rtt := "-"
+		if v.RttMs > 0 {
+			rtt = fmt.Sprintf("%.1fms", v.RttMs)
+		}
+		rows = append(rows, row(orDash(v.Name), validatorLabel(v.Key, ""), orDash(v.PeerId), v.State, rtt, orDash(validatorNote(v))))
+	}
+	return a.print(map[string]any{"validators": validators}, rows...)
+}
+
+func validatorNote(v *foggarav1.ValidatorStatus) string {
+	var notes []string
+	if v.Leaving {
+		notes = append(notes, "leaving the set")
+	}
+	if v.Pinned {
+		notes = append(notes, "pinned")
+	}
+	if v.Reason != "" {
+		notes = append(notes, v.Reason)
+	} else if v.Expiry != "" {
+		notes = append(notes, "expires "+v.Expiry)
+	}
+	return strings.Join(notes, "; ")
+}
+
+func newValidatorsSetCommand(a *app) *cobra.Command {
+	var scheme string
+	var exact bool
+	cmd := &cobra.Command{
+		Use:   "set FILE",
+		Short: "Replace the validator set",
+		Long: `Replace the running node's validator set. The change is for this node only, and
+survives a restart. Keys that remain keep their names and pins, unless the file
+gives new ones. A key that leaves still counts for a grace period.
+
+FILE is recognised by its content: a list with one key per line (scheme:hex,
+hex, base64 or base58, with # comments), a network.toml, a CometBFT
+genesis.json, or a whole reply to /validators. Without --scheme, the length of
+a bare key gives its scheme. "-" reads stdin.`,
+		Example: `  foggara validators set epoch-42.txt
+  foggara validators set genesis.json
+  curl -s 'localhost:26657/validators?per_page=100' | foggara validators set -`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			set, err := a.loadSet(cmd.Context(), args[0], scheme)
+			if err != nil {
+				return err
+			}
+			req := &foggarav1.SetValidatorsRequest{Exact: exact}
+			for _, v := range set {
+				req.Validators = append(req.Validators, &foggarav1.Validator{Key: v.Key.String(), Name: v.Name, PeerId: v.Peer.String()})
+			}
+			res, err := a.validators().SetValidators(cmd.Context(), connect.NewRequest(req))
+			if err != nil {
+				return err
+			}
+			r := res.Msg
+			return a.printf(map[string]uint32{"validators": r.Validators, "added": r.Added, "removed": r.Removed},
+				"Validators in the set: %d (%d added, %d removed)", r.Validators, r.Added, r.Removed)
+		},
+	}
+	schemeFlag(cmd, &scheme, "", "the bare keys'")
+	cmd.Flags().BoolVar(&exact, "exact", false, "drop the names and pins that the file does not give")
+	return cmd
+}
+
+func (a *app) loadSet(ctx context.Context, path, scheme string) ([]peerstore.Validator, error) {
+	if path != "-" {
+		return setfile.Load(path, scheme)
+	}
+	data, err := a.readWhole(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	return setfile.Parse(data, scheme)
+}
+
+func newValidatorsWaitCommand(a *app) *cobra.Command {
+	var count uint32
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "wait",
+		Short: "Wait until validators are reachable",
+		Long: `Wait until this node has a peering with every other validator of the set, or
+with --count of them. At the timeout it fails, and says who is missing and why.`,
+		Example: `  foggara validators wait
+  foggara validators wait --count 2 --timeout 30s`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if timeout < 0 {
+				return usageError(cmd, errors.New("--timeout is negative"))
+			}
+			req := &foggarav1.WaitValidatorsRequest{}
+			if cmd.Flags().Changed("count") {
+				req.Count = &count
+			}
+			ctx, cancel := withTimeout(cmd.Context(), timeout)
+			defer cancel()
+			res, err := a.validators().WaitValidators(ctx, connect.NewRequest(req))
+			if timedOut(err) {
+				return fmt.Errorf("timed out after %s%s: see foggara validators", timeout, a.describeMissing(cmd.Context()))
+			}
+			if err != nil {
+				return err
+			}
+			n := res.Msg.ReachableValidators
+			return a.printf(map[string]uint32{"reachableValidators": n}, "Reachable validators: %d", n)
+		},
+	}
+	cmd.Flags().Uint32Var(&count, "count", 0, "wait for `N` validators besides this node (default all)")
+	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this `DURATION` (default never)")
+	return cmd
+}
+
+// describeMissing continues the line about a timeout. The daemon may be
+// frozen, so it gets only a moment more.
+func (a *app) describeMissing(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	list, err := a.listValidators(ctx)
+	if err != nil {
+		return ""
+	}
+	const shown = 3
+	var reachable, others int
+	var missing []string
+	for _, v := range list {
+		if v.Leaving || v.State == "self" {
+			continue
+		}
+		others++
+		if v.State == "reachable" {
+			reachable++
+		} else if len(missing) < shown {
+			missing = append(missing, fmt.Sprintf("; %s is %s (%s)", validatorLabel(v.Key, v.Name), v.State, v.Reason))
+		}
+	}
+	return fmt.Sprintf(" with %d of %d other validators reachable%s", reachable, others, strings.Join(missing, ""))
+}
