@@ -1,0 +1,134 @@
+package heads
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/discovery"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+const (
+	// A topic dials up to wantPeers at once. Beyond that it adds one peer per
+	// search, up to enoughPeers, so that islands merge.
+	wantPeers   = 4
+	enoughPeers = 32
+	searchLimit = 64 // peers taken from one search
+
+	minSearchPause    = 500 * time.Millisecond
+	lonelySearchPause = 15 * time.Second // the longest pause with no peer on the topic
+	maxSearchPause    = time.Minute
+	maxAdvertisePause = 10 * time.Minute
+	discoveryTimeout  = 10 * time.Second
+)
+
+// discover advertises the topic and connects to others on it. Its pauses
+// double, and start afresh when a topic without peers sees the host's peers change.
+func (t *Topic) discover() {
+	var advertiseAt time.Time
+	pause := minSearchPause
+	for {
+		// A lonely node cannot tell whether its advertisement is still where others look.
+		if t.peerCount() == 0 || !time.Now().Before(advertiseAt) {
+			advertiseAt = t.advertise()
+		}
+		if n := t.peerCount(); n < enoughPeers {
+			t.dial(t.search(), max(wantPeers-n, 1))
+		}
+		limit := maxSearchPause
+		if t.peerCount() == 0 {
+			limit = lonelySearchPause
+		}
+		pause = min(2*pause, limit)
+		timer := time.NewTimer(pause/2 + rand.N(pause/2))
+		for due := false; !due; {
+			select {
+			case <-t.tasks.ctx.Done():
+				timer.Stop()
+				return
+			case <-timer.C:
+				due = true
+			case <-t.peersChanged:
+				if pause > minSearchPause && t.peerCount() == 0 {
+					pause = minSearchPause
+					timer.Reset(pause)
+				}
+			}
+		}
+	}
+}
+
+func (t *Topic) peerCount() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.core.peers)
+}
+
+// advertise returns when to do it again.
+func (t *Topic) advertise() time.Time {
+	ctx, cancel := context.WithTimeout(t.tasks.ctx, discoveryTimeout)
+	defer cancel()
+	ttl, err := t.svc.cfg.Discovery.Advertise(ctx, t.gossip.String())
+	if err != nil {
+		log.Debugw("cannot advertise", "topic", t.name, "err", err)
+		return time.Time{}
+	}
+	return time.Now().Add(min(ttl/2, maxAdvertisePause))
+}
+
+// search returns nodes on the topic that are not connected, in random order.
+func (t *Topic) search() []peer.AddrInfo {
+	ctx, cancel := context.WithTimeout(t.tasks.ctx, discoveryTimeout)
+	defer cancel()
+	results, err := t.svc.cfg.Discovery.FindPeers(ctx, t.gossip.String(), discovery.Limit(searchLimit))
+	if err != nil {
+		log.Debugw("cannot search", "topic", t.name, "err", err)
+		return nil
+	}
+	var found []peer.AddrInfo
+	for open := true; open && len(found) < searchLimit; {
+		var info peer.AddrInfo
+		select {
+		case info, open = <-results:
+		case <-ctx.Done():
+			open = false
+		}
+		if !open || info.ID == t.svc.host.ID() || t.svc.connected(info.ID) {
+			continue
+		}
+		if found = append(found, info); len(found) == 1 {
+			// A DHT may go on to wait for dead nodes; what it found is worth more now.
+			defer time.AfterFunc(minSearchPause, cancel).Stop()
+		}
+	}
+	rand.Shuffle(len(found), func(i, j int) { found[i], found[j] = found[j], found[i] })
+	return found
+}
+
+// dial connects to n of the candidates. Advertisements outlive their nodes, so
+// it moves on from those that fail until the time is up.
+func (t *Topic) dial(candidates []peer.AddrInfo, n int) {
+	ctx, cancel := context.WithTimeout(t.tasks.ctx, discoveryTimeout)
+	defer cancel()
+	// This skips the swarm's backoff, which would outlast a partition by minutes.
+	ctx = network.WithForceDirectDial(ctx, "topic discovery")
+	queue := make(chan peer.AddrInfo, len(candidates))
+	for _, info := range candidates {
+		queue <- info
+	}
+	close(queue)
+	var wg sync.WaitGroup
+	for range min(n, len(candidates)) {
+		wg.Go(func() {
+			for info := range queue {
+				if ctx.Err() != nil || t.svc.host.Connect(ctx, info) == nil {
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
