@@ -1,0 +1,282 @@
+// Package store keeps one log's sealed batches in Pebble, and its small state
+// in a file beside it.
+//
+// A key is a batch's last LSN and the count of batch bytes up to its end; the
+// value is the batch as it was sealed. Nothing else is in the database, so its
+// tables never overlap and pruning deletes whole files.
+package store
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+)
+
+// probeSize is how much must fit on a disk that failed before it is used again.
+const probeSize = 1 << 20
+
+var (
+	// ErrDamaged is stored data that fails a checksum or cannot be parsed.
+	ErrDamaged = errors.New("damaged")
+	// ErrClosed is a use after Close.
+	ErrClosed = errors.New("the database is closed")
+)
+
+// Store holds the batches of one log. Reads may run at any time, and see only
+// synced batches. Append, Truncate and Prune each run one at a time, and
+// Truncate beside neither of the others.
+type Store struct {
+	disk vfs.FS
+	dir  string
+
+	// life is held for writing only to replace or close db.
+	life   sync.RWMutex
+	db     *pebble.DB
+	guard  *guard
+	closed bool
+
+	mu     sync.Mutex
+	tip    position
+	start  uint64 // the offset at which the oldest batch begins
+	recent recent
+}
+
+// position is a key: where a batch ends, as an LSN and in bytes.
+type position struct{ lsn, offset uint64 }
+
+func (p position) key() []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), p.lsn), p.offset)
+}
+
+// above returns the key that divides the batches up to lsn from later ones.
+func above(lsn uint64) []byte { return position{lsn, math.MaxUint64}.key() }
+
+func positionOf(it *pebble.Iterator) position {
+	var k [16]byte
+	copy(k[:], it.Key())
+	return position{binary.BigEndian.Uint64(k[:]), binary.BigEndian.Uint64(k[8:])}
+}
+
+// Open opens or creates the database in dir, and trims a torn tail. On a full
+// disk it succeeds if it can, and the Store is then readable but not writable.
+func Open(disk vfs.FS, dir string) (*Store, error) {
+	s := &Store{disk: disk, dir: dir, tip: position{lsn: math.MaxUint64}}
+	if err := MakeDir(disk, dir); err != nil {
+		return nil, err
+	}
+	if err := s.open(); err != nil {
+		return nil, err
+	}
+	if err := s.measure(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) open() (err error) {
+	s.guard = newGuard(s.disk)
+	s.db, err = pebble.Open(s.dir, options(s.guard))
+	return classify(err)
+}
+
+func classify(err error) error {
+	if pebble.IsCorruptionError(err) {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return err
+}
+
+// measure finds both ends of what is stored, up to the present tip.
+func (s *Store) measure() error {
+	var tip position
+	var start uint64
+	err := s.view(func(it *pebble.Iterator) error {
+		if it.Last() {
+			tip = positionOf(it)
+		}
+		if it.Error() == nil && it.First() {
+			start = positionOf(it).offset - uint64(len(it.Value()))
+		}
+		return nil
+	})
+	if err == nil {
+		s.mu.Lock()
+		s.tip, s.start = tip, start
+		s.mu.Unlock()
+	}
+	return err
+}
+
+// view runs f on an iterator over the synced batches. Pebble itself shows a
+// commit before its sync has ended.
+func (s *Store) view(f func(*pebble.Iterator) error) error {
+	s.life.RLock()
+	defer s.life.RUnlock()
+	if s.db == nil {
+		return ErrClosed
+	}
+	tip, _ := s.extent()
+	it, err := s.db.NewIter(&pebble.IterOptions{UpperBound: above(tip.lsn)})
+	if err != nil {
+		return classify(err)
+	}
+	err = f(it)
+	if closeErr := it.Close(); closeErr != nil {
+		return classify(closeErr)
+	}
+	return err
+}
+
+func (s *Store) extent() (tip position, start uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tip, s.start
+}
+
+// Bytes returns the size of the batches held.
+func (s *Store) Bytes() uint64 {
+	tip, start := s.extent()
+	return tip.offset - start
+}
+
+// change runs a write, and fails if the disk did at any point before its end.
+func (s *Store) change(write func(*pebble.DB) error) error {
+	if err := s.heal(); err != nil {
+		return err
+	}
+	s.life.RLock()
+	defer s.life.RUnlock()
+	if s.db == nil {
+		return ErrClosed
+	}
+	err := write(s.db)
+	if failure := s.guard.err(); failure != nil {
+		return failure
+	}
+	return classify(err)
+}
+
+// heal reopens the database after a disk failure, once the disk takes writes.
+func (s *Store) heal() error {
+	s.life.RLock()
+	healthy := s.db != nil && s.guard.err() == nil
+	s.life.RUnlock()
+	if healthy {
+		return nil
+	}
+	s.life.Lock()
+	defer s.life.Unlock()
+	switch {
+	case s.closed:
+		return ErrClosed
+	case s.db != nil && s.guard.err() == nil:
+		return nil
+	}
+	probe := s.disk.PathJoin(s.dir, "probe")
+	if err := WriteFile(s.disk, probe, func(w io.Writer) error { _, err := w.Write(make([]byte, probeSize)); return err }); err != nil {
+		return err
+	}
+	if err := s.disk.Remove(probe); err != nil {
+		return err
+	}
+	if s.db != nil {
+		_ = s.db.Close() // it can only repeat the failure
+	}
+	if err := s.open(); err != nil {
+		return err
+	}
+	// The commit that failed may have reached the disk all the same.
+	tip, _ := s.extent()
+	return errors.Join(dropAbove(s.db, tip.lsn), s.guard.err())
+}
+
+func dropAbove(db *pebble.DB, lsn uint64) error {
+	return db.DeleteRange(above(lsn), above(math.MaxUint64), pebble.Sync)
+}
+
+// Append stores batches with one sync, all or none. Each must end above the
+// one before.
+func (s *Store) Append(batches []chain.Batch) error {
+	tip, _ := s.extent()
+	after, size := tip.lsn, 0
+	for _, b := range batches {
+		size += len(b.Raw) + 64
+	}
+	err := s.change(func(db *pebble.DB) error {
+		w := db.NewBatch(pebble.WithInitialSizeBytes(size), pebble.WithMaxRetainedSizeBytes(8<<20))
+		defer w.Close() //nolint:errcheck // it only returns the buffer to a pool
+		for _, b := range batches {
+			tip = position{b.Seal.Last, tip.offset + uint64(len(b.Raw))}
+			if err := w.Set(tip.key(), b.Raw, nil); err != nil {
+				return err
+			}
+		}
+		return w.Commit(pebble.Sync)
+	})
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tip = tip
+	s.recent.add(after, batches)
+	return nil
+}
+
+// Prune removes the batches that end at or below lsn, and frees their space.
+func (s *Store) Prune(lsn uint64) error {
+	tip, start := s.extent()
+	end := start
+	err := s.view(func(it *pebble.Iterator) error {
+		if it.SeekLT(above(min(lsn, tip.lsn))) {
+			end = positionOf(it).offset
+		}
+		return nil
+	})
+	if err != nil || end == start {
+		return err
+	}
+	err = s.change(func(db *pebble.DB) error {
+		return db.Excise(context.Background(), pebble.KeyRange{Start: above(0), End: above(min(lsn, tip.lsn))})
+	})
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.start = end
+	s.recent.prune(lsn)
+	return nil
+}
+
+// Truncate removes the batches that end above lsn.
+func (s *Store) Truncate(lsn uint64) error {
+	if err := s.change(func(db *pebble.DB) error { return dropAbove(db, lsn) }); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.recent = recent{}
+	s.mu.Unlock()
+	return s.measure()
+}
+
+// Close closes the database.
+func (s *Store) Close() error {
+	s.life.Lock()
+	defer s.life.Unlock()
+	db := s.db
+	s.db, s.closed = nil, true
+	if db == nil {
+		return nil
+	}
+	return db.Close()
+}
