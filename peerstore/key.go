@@ -28,24 +28,36 @@ type keyData struct{ scheme, public string }
 // it is: it can be pinned, but it verifies no signature.
 func NewKey(scheme string, public []byte) (Key, error) {
 	scheme = strings.ToLower(scheme)
+	key, err := uncheckedKey(scheme, public)
+	s, ok := LookupScheme(scheme)
+	if err != nil || !ok {
+		return key, err
+	}
+	if public, err = s.ParsePublic(public); err != nil {
+		return Key{}, fmt.Errorf("%w: %s: %w", ErrInvalidKey, scheme, err)
+	}
+	return uncheckedKey(scheme, public)
+}
+
+// uncheckedKey skips the scheme's own check, which can cost a curve operation.
+func uncheckedKey(scheme string, public []byte) (Key, error) {
 	if err := checkSchemeName(scheme); err != nil {
 		return Key{}, fmt.Errorf("%w: %w", ErrInvalidKey, err)
 	}
 	if len(public) == 0 || len(public) > MaxKeySize {
 		return Key{}, fmt.Errorf("%w: it has %d bytes, want 1 to %d", ErrInvalidKey, len(public), MaxKeySize)
 	}
-	if s, ok := LookupScheme(scheme); ok {
-		var err error
-		if public, err = s.ParsePublic(public); err != nil {
-			return Key{}, fmt.Errorf("%w: %s: %w", ErrInvalidKey, scheme, err)
-		}
-	}
-	return internKey(scheme, public), nil
+	return Key{unique.Make(keyData{scheme, string(public)})}, nil
 }
 
-// internKey skips the scheme's check, which can cost a curve operation.
-func internKey(scheme string, public []byte) Key {
-	return Key{unique.Make(keyData{scheme, string(public)})}
+// parseUncheckedKey reads the output of String as uncheckedKey would.
+func parseUncheckedKey(s string) (Key, error) {
+	scheme, digits, _ := strings.Cut(s, ":")
+	public, err := hex.DecodeString(digits)
+	if err != nil {
+		return Key{}, fmt.Errorf("%w: %w", ErrInvalidKey, err)
+	}
+	return uncheckedKey(scheme, public)
 }
 
 // ParseKey reads a key written as scheme:hex. Letter case, a 0x before the

@@ -30,13 +30,13 @@ type Validator struct {
 }
 
 // CheckValidators reports whether set can be a validator set: each member has
-// a key, no key appears twice, and no peer is pinned to two keys.
+// a key, and no key appears twice. A peer may be pinned to several keys, or
+// one validator could spoil a whole set; that peer's card then picks one.
 func CheckValidators(set []Validator) error {
 	if len(set) > MaxValidators {
 		return fmt.Errorf("%w: it has %d validators, and the most is %d", ErrInvalidSet, len(set), MaxValidators)
 	}
 	keys := make(map[Key]int, len(set))
-	pins := make(map[peer.ID]int)
 	for i, v := range set {
 		n := i + 1
 		switch {
@@ -54,10 +54,6 @@ func CheckValidators(set []Validator) error {
 		if _, err := peer.IDFromBytes([]byte(v.Peer)); err != nil {
 			return fmt.Errorf("%w: the pin of validator %d is not a peer ID: %w", ErrInvalidSet, n, err)
 		}
-		if pins[v.Peer] != 0 {
-			return fmt.Errorf("%w: validators %d and %d are both pinned to %s, and a peer speaks for one key: remove one pin", ErrInvalidSet, pins[v.Peer], n, v.Peer)
-		}
-		pins[v.Peer] = n
 	}
 	return nil
 }

@@ -1,0 +1,231 @@
+package peerstore
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/foggara/foggara/peerstore/internal/pb"
+)
+
+const (
+	// twinRetry is how long this node lets a twin's card stand before it tries
+	// its own again, in case the twin has stopped.
+	twinRetry = 5 * time.Minute
+	// maxOutbids is how many cards of its own key a node supersedes per twinRetry.
+	maxOutbids = 4
+)
+
+// ownCard is what this node's card is made from.
+type ownCard struct {
+	key      Key
+	binding  *signedBinding // nil if key is claimed as a pin
+	addrs    []multiaddr.Multiaddr
+	instance uint64
+	sequence uint64 // the highest made or heard
+
+	heard     uint64 // the highest sequence of a card that another instance made
+	outbids   int    // since outbidsAt
+	outbidsAt time.Time
+	twinUntil time.Time // the end of the warning
+}
+
+// SetBinding makes this node claim b's key, and returns once b's serial is
+// synced. A revocation, of any key, is spread and changes no claim.
+//
+// A binding below the highest known is refused with ErrSuperseded, unless it is
+// the first claim since Open or repeats the claim. So a node whose binding was
+// displaced, revoked or has expired still starts, and Self says what happened.
+func (s *Store) SetBinding(b *Binding) error {
+	if b == nil {
+		return fmt.Errorf("%w: it is nil", ErrInvalidBinding)
+	}
+	in, err := arrivalOf(b)
+	if err != nil {
+		return err
+	}
+	if b.Network != s.Network() {
+		return &otherNetworkError{"binding", b.Network, s.Network(), "run foggara bind again"}
+	}
+	if !b.IsRevocation() && b.Peer != s.ID() {
+		return fmt.Errorf("%w: it names %s, and this node is %s: run foggara bind on this node", ErrOtherPeer, b.Peer, s.ID())
+	}
+	if err := in.binding.verify(); err != nil {
+		return err
+	}
+	in.takeBinding = true
+	return s.update(func(now time.Time) error {
+		b, best := in.binding, s.reg.bindings[in.binding.Validator]
+		starting := !b.IsRevocation() && (s.own.key.IsZero() || s.own.binding != nil && s.own.binding.hash == b.hash)
+		if best != nil && best.beats(b) && !starting {
+			return fmt.Errorf("%w: its serial is %d, and one with %d is known: make a new one", ErrSuperseded, b.Serial, best.Serial)
+		}
+		if !b.IsRevocation() {
+			claimed := b
+			if best != nil && best.beats(b) && best.Peer == b.Peer {
+				claimed = best
+			}
+			if err := s.claim(b.Validator, claimed, now); err != nil {
+				return err
+			}
+		}
+		s.reg.remember(b.Validator)
+		s.dirty = true
+		s.applied(s.reg.apply(in, true))
+		return nil
+	})
+}
+
+// ClaimPin makes this node claim key without a binding. The claim counts on
+// every node whose validator set pins key to this node.
+func (s *Store) ClaimPin(key Key) error {
+	if key.IsZero() {
+		return fmt.Errorf("%w: it is empty", ErrInvalidKey)
+	}
+	return s.update(func(now time.Time) error { return s.claim(key, nil, now) })
+}
+
+func (s *Store) claim(key Key, b *signedBinding, now time.Time) error {
+	if c := s.reg.cards[s.ID()]; c != nil && c.key == key && (c.carries(b) || b == nil && c.binding == nil) {
+		return nil
+	}
+	before := s.own
+	s.own.key, s.own.binding = key, b
+	if err := s.issue(0, now); err != nil {
+		s.own = before
+		return err
+	}
+	s.reg.remember(key)
+	s.interest = nil
+	return nil
+}
+
+// adoptBinding puts a higher binding that names this node in its card. A node
+// restored from a backup learns its renewed binding that way.
+func (s *Store) adoptBinding() {
+	if best := s.reg.bindings[s.own.key]; s.own.binding != nil && best != nil && best.Peer == s.ID() && best.beats(s.own.binding) {
+		s.own.binding = best
+		s.reissue(0)
+	}
+}
+
+// SetAddrs sets the addresses in this node's card. Of too many, public ones
+// are kept first and loopback ones last. The same addresses make no new card.
+func (s *Store) SetAddrs(addrs []multiaddr.Multiaddr) {
+	addrs = cardAddrs(addrs)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed && !slices.EqualFunc(addrs, s.own.addrs, multiaddr.Multiaddr.Equal) {
+		s.own.addrs = addrs
+		s.reissue(0)
+	}
+}
+
+// cardAddrs returns as many of addrs as a card holds, in a fixed order.
+func cardAddrs(addrs []multiaddr.Multiaddr) []multiaddr.Multiaddr {
+	var out []multiaddr.Multiaddr
+	for _, addr := range addrs {
+		if transport, _ := peer.SplitAddr(addr); len(transport) > 0 {
+			out = append(out, transport)
+		}
+	}
+	rank := func(a multiaddr.Multiaddr) int {
+		if manet.IsPublicAddr(a) {
+			return 0
+		} else if manet.IsIPLoopback(a) {
+			return 2
+		}
+		return 1
+	}
+	out = multiaddr.Unique(out)
+	slices.SortStableFunc(out, func(a, b multiaddr.Multiaddr) int { return rank(a) - rank(b) })
+	size := 0
+	for i, addr := range out {
+		if size += len(addr.Bytes()); i == MaxCardAddrs || size > maxAddrBytes {
+			return out[:i]
+		}
+	}
+	return out
+}
+
+// OwnCard returns this node's card in its wire form, or nil if it claims no key.
+func (s *Store) OwnCard() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.reg.cards[s.ID()]; c != nil {
+		return slices.Clone(c.data)
+	}
+	return nil
+}
+
+// issue signs a new card. Its sequence number follows the clock, so it is
+// above the old ones even after the disk was wiped; heardOwn covers the rest.
+func (s *Store) issue(replaces uint64, now time.Time) error {
+	body := &pb.CardBody{
+		Network:  s.Network(),
+		Sequence: above(s.own.sequence, now),
+		Instance: s.own.instance,
+		Replaces: replaces,
+		Claim:    &pb.CardBody_PinnedKey{PinnedKey: s.own.key.String()},
+	}
+	if s.own.binding != nil {
+		body.Claim = &pb.CardBody_Binding{Binding: s.own.binding.data}
+	}
+	for _, addr := range s.own.addrs {
+		body.Addrs = append(body.Addrs, addr.Bytes())
+	}
+	c, err := signCard(s.nodeKey, body)
+	if err != nil {
+		return fmt.Errorf("sign this node's card: %w", err)
+	}
+	s.own.sequence = c.sequence
+	s.reg.putCard(c)
+	s.applied(outcome{stored: true, entries: true})
+	return nil
+}
+
+// reissue is issue for callers that have nobody to return an error to.
+func (s *Store) reissue(replaces uint64) {
+	if s.own.key.IsZero() {
+		return
+	}
+	if err := s.issue(replaces, time.Now()); err != nil {
+		log.Errorw("card not updated", "err", err)
+	}
+}
+
+// heardOwn handles a card that has this node's key and beats this node's own.
+//
+// It may be from before a wiped disk or a clock set back, and must then be
+// superseded. It may be from a twin that runs from a copy of this home, which
+// would answer in kind for ever. So the new card names the instance that it
+// replaces, and an instance that reads its own name there gives way.
+func (s *Store) heardOwn(c *card, now time.Time) {
+	own := &s.own
+	if c.sequence <= own.heard || !c.beats(s.reg.cards[s.ID()]) {
+		return
+	}
+	own.heard, own.sequence = c.sequence, max(own.sequence, c.sequence)
+	s.saveWithin(saveDelay)
+	if own.key.IsZero() {
+		return
+	}
+	own.twinUntil = now.Add(twinRetry + time.Minute)
+	s.supersede()
+	if now.Sub(own.outbidsAt) >= twinRetry {
+		own.outbids, own.outbidsAt = 0, now
+	}
+	switch {
+	case s.twinAlarm.timer != nil: // it has given way already
+	case c.replaces == own.instance || own.outbids >= maxOutbids:
+		log.Warnw("another node is running with this node's key", "addrs", c.addrs)
+		s.setAlarm(&s.twinAlarm, twinRetry, func() { s.reissue(0) })
+	default:
+		own.outbids++
+		s.reissue(c.instance)
+	}
+}

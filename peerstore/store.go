@@ -1,0 +1,249 @@
+package peerstore
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	logging "github.com/ipfs/go-log/v2"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+var log = logging.Logger("foggara/peerstore")
+
+// DefaultGrace is how long a key that left the set still counts as in it.
+const DefaultGrace = 30 * time.Second
+
+// Config is what a Store needs.
+type Config struct {
+	// Network is the network's name.
+	Network string
+	// NodeKey is the libp2p key of this node's host. It signs the cards.
+	NodeKey crypto.PrivKey
+	// Path is the file to keep state in. Empty keeps it in memory. One Store
+	// at a time may use a file.
+	Path string
+	// Validators is the configured set. One given to SetValidators wins over it.
+	Validators []Validator
+	// Grace is DefaultGrace if zero. A negative value means none.
+	Grace time.Duration
+}
+
+// Store is a Registry with a lock, a clock, a file and this node's own card.
+// It is safe for concurrent use.
+//
+// It does not store which key this node claims: after Open, call SetBinding or
+// ClaimPin.
+type Store struct {
+	nodeKey    crypto.PrivKey
+	path       string
+	configured setHash
+	view       atomic.Pointer[View] // nil when superseded
+
+	// verifyMu lets one arrival be verified at a time. So peers cannot take
+	// more than a core, and one card from many of them is verified once.
+	verifyMu sync.Mutex
+	saveMu   sync.Mutex // held from taking a snapshot until it is on disk
+	saves    sync.WaitGroup
+
+	mu       sync.Mutex // taken after the other two
+	reg      *Registry
+	own      ownCard
+	replaced *replacement // nil while the configured set is in force
+	interest *Interest    // nil until asked for after a change
+	news     chan struct{}
+	dirty    bool
+	savedAt  time.Time
+	saveErr  error
+	closed   bool
+
+	viewAlarm, saveAlarm, twinAlarm alarm
+}
+
+// replacement is a set given at run time, and the configured set it replaced.
+type replacement struct {
+	set  []Validator
+	base setHash
+}
+
+// Open returns a Store with what cfg.Path holds, if that exists. A file that
+// is damaged, newer or of another network is refused and left as it is.
+func Open(cfg Config) (*Store, error) {
+	if err := checkNetwork(cfg.Network); err != nil {
+		return nil, err
+	}
+	if cfg.NodeKey == nil {
+		return nil, errors.New("peerstore: Config.NodeKey is not set")
+	}
+	if err := CheckValidators(cfg.Validators); err != nil {
+		return nil, err
+	}
+	self, err := peer.IDFromPrivateKey(cfg.NodeKey)
+	if err != nil {
+		return nil, fmt.Errorf("node key: %w", err)
+	}
+	s := &Store{
+		nodeKey:    cfg.NodeKey,
+		path:       cfg.Path,
+		configured: hashSet(cfg.Validators),
+		reg:        NewRegistry(cfg.Network, cmp.Or(cfg.Grace, DefaultGrace)),
+		own:        ownCard{instance: rand.Uint64() | 1},
+	}
+	s.reg.self = self
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.load(cfg.Validators, time.Now()); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close saves what is not yet saved. Views can still be read afterwards.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	again := s.closed
+	s.closed = true
+	s.viewAlarm.stop()
+	s.saveAlarm.stop()
+	s.twinAlarm.stop()
+	s.mu.Unlock()
+	s.saves.Wait()
+	if again {
+		return nil
+	}
+	return s.save()
+}
+
+// Network returns the network's name.
+func (s *Store) Network() string { return s.reg.network }
+
+// ID returns this node's peer ID.
+func (s *Store) ID() peer.ID { return s.reg.self }
+
+// update runs f under the lock, then syncs what it changed.
+func (s *Store) update(f func(now time.Time) error) error {
+	s.mu.Lock()
+	err := ErrClosed
+	if !s.closed {
+		err = f(time.Now())
+	}
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return s.save()
+}
+
+// SetValidators replaces the validator set on this node, and returns once that
+// is synced. The replacement outlives restarts and edits of the configured set,
+// until the two are equal again. If only the save fails, the set is in force.
+func (s *Store) SetValidators(set []Validator) error {
+	return s.update(func(now time.Time) error {
+		if err := s.reg.SetValidators(set, now); err != nil {
+			return err
+		}
+		s.replaced = nil
+		if hashSet(set) != s.configured {
+			s.replaced = &replacement{set: slices.Clone(set), base: s.configured}
+		}
+		s.dirty = true
+		s.membersChanged()
+		return nil
+	})
+}
+
+func (s *Store) advance(now time.Time) {
+	if s.reg.Advance(now) {
+		s.membersChanged()
+	}
+}
+
+func (s *Store) membersChanged() {
+	s.interest = nil
+	s.supersede()
+	s.notify()
+}
+
+// AddCard verifies and takes in a card, and returns its peer and the key that
+// it claims. A card that is held costs no signature check, and an old one is no
+// error. The claim alone proves nothing: ask the View who speaks for the key.
+func (s *Store) AddCard(card []byte) (peer.ID, Key, error) {
+	in, err := parseArrival(card, false)
+	if err == nil {
+		_, err = s.add(in, true, true)
+	}
+	if err != nil {
+		return "", Key{}, err
+	}
+	return in.card.peer, in.card.key, nil
+}
+
+// add takes an arrival through its three steps; plan and apply explain the flags.
+func (s *Store) add(in *arrival, prove, firstHand bool) (outcome, error) {
+	plan := func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.reg.plan(in, prove)
+	}
+	if !plan() {
+		return outcome{}, in.refusal
+	}
+	s.verifyMu.Lock()
+	defer s.verifyMu.Unlock()
+	plan() // another caller may have brought the same while this one waited
+	if err := in.verify(); err != nil {
+		return outcome{}, err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return outcome{}, ErrClosed
+	}
+	out := s.reg.apply(in, firstHand)
+	s.applied(out)
+	if in.takeCard && in.card.peer == s.reg.self {
+		s.heardOwn(in.card, time.Now())
+	}
+	return out, in.refusal
+}
+
+// applied tells the watchers and the disk about an outcome.
+func (s *Store) applied(out outcome) {
+	if out.entries || out.serial {
+		s.supersede()
+	}
+	if out.stored {
+		s.notify()
+	}
+	if out.serial {
+		s.adoptBinding()
+		s.saveWithin(0)
+	} else if out.stored && out.entries {
+		s.saveWithin(saveDelay)
+	}
+}
+
+// MarkVerified notes that id completed a hello as key, over a connection that
+// libp2p authenticated. It does nothing unless id speaks for key.
+func (s *Store) MarkVerified(key Key, id peer.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reg.MarkVerified(key, id, time.Now()) {
+		s.supersede()
+	}
+}
+
+// NextSerial returns the serial for a new binding of key: the time in
+// microseconds, or more if a binding known here is ahead of the clock.
+func (s *Store) NextSerial(key Key) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return above(s.reg.HighestSerial(key), time.Now())
+}
