@@ -208,6 +208,8 @@ func recognise(data []byte, scheme string) (*contents, error) {
 		return parseSolana(data)
 	case bytes.Contains(data, []byte("-----BEGIN ")):
 		return parsePEM(data)
+	case keytext.HasJSON(data):
+		return nil, malformed("%w", keytext.ErrBeforeJSON)
 	}
 	return parseBare(string(data), scheme)
 }

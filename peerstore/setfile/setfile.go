@@ -30,8 +30,8 @@ var (
 	ErrPartial = errors.New("the reply is not the whole validator set")
 )
 
-// tomlLine matches a table header or an assignment, but not padded base64.
-var tomlLine = regexp.MustCompile(`(?m)^\s*(\[\[?\s*"?[A-Za-z]|"?[\w.-]+"?[ \t]*=[ \t]*["'\[])`)
+// tomlLine matches the header of an array of tables or an assignment, but not padded base64.
+var tomlLine = regexp.MustCompile(`(?m)^[ \t]*(\[\[|"?[\w.-]+"?[ \t]*=[ \t]*["'\[])`)
 
 // Load reads the set file at path; see Parse.
 func Load(path, scheme string) ([]peerstore.Validator, error) {
@@ -61,10 +61,14 @@ func Parse(data []byte, scheme string) ([]peerstore.Validator, error) {
 	switch start := bytes.TrimSpace(data); {
 	case bytes.HasPrefix(start, []byte("{")):
 		set, err = parseJSON(data)
-	case bytes.Contains(data, []byte("-----BEGIN ")):
-		err = errKeyFile()
 	case tomlLine.Match(data):
 		set, err = parseTOML(data)
+	case bytes.Contains(data, []byte("-----BEGIN ")):
+		err = errKeyFile()
+	case bytes.HasPrefix(start, []byte("[")):
+		err = malformed("a JSON array is not a set file: list one key per line")
+	case keytext.HasJSON(data):
+		err = malformed("%w", keytext.ErrBeforeJSON)
 	default:
 		set, err = parseList(string(data), strings.ToLower(scheme))
 	}

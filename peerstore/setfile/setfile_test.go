@@ -136,6 +136,8 @@ func TestBadSetsAreRefusedWithTheirCause(t *testing.T) {
 		{reply(5, 1, member("tendermint/PubKeySecp256k1", a, "")), peerstore.ErrInvalidKey, "32 bytes"},
 		{`{"error": {"code": -32603, "data": "height 9 is too high\n"}}`, setfile.ErrFormat, `too high\n`},
 		{`{"chain_id": "x", "validators": []}`, setfile.ErrFormat, "/validators"},
+		{"HTTP/1.1 200 OK\n\n" + reply(5, 1, edMember(a)), setfile.ErrFormat, "before its JSON"},
+		{fmt.Sprintf("[%q]", a), setfile.ErrFormat, "one key per line"},
 		{"{\n\n,}", setfile.ErrFormat, "line 3"},
 		{`{"validators": [` + strings.Repeat("{},", 100_000) + `{}]}`, peerstore.ErrInvalidSet, "more than"},
 		{many.String(), peerstore.ErrInvalidSet, "more than"},

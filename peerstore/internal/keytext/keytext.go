@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/foggara/foggara/peerstore"
@@ -124,6 +125,14 @@ func JSONError(data []byte, err error) error {
 	}
 	return errors.New("the JSON has a value of the wrong type")
 }
+
+// ErrBeforeJSON is for a file that HasJSON but starts with something else.
+var ErrBeforeJSON = errors.New("there is text before its JSON, such as a comment or HTTP headers: remove that")
+
+var jsonLine = regexp.MustCompile(`(?m)^[ \t]*(\{\s*"[^"\n]*"\s*:|\[\s*\d+\s*,)`)
+
+// HasJSON reports whether some line starts a JSON object or array of numbers.
+func HasJSON(data []byte) bool { return jsonLine.Match(data) }
 
 // ReadFile returns at most limit+1 bytes of a file, so that the caller can
 // tell one that is too large, or endless, without holding it.
