@@ -38,6 +38,8 @@ type ReaderConfig struct {
 	// OnNote gets the writer's notes. It must not block or call Close; its
 	// error ends the stream.
 	OnNote func([]byte) error
+	// OnEnd is told why the stream ended. It must not call Close.
+	OnEnd func(error)
 }
 
 // Reader is the receiving end of a flow stream. It reads the stream whether or
@@ -152,6 +154,9 @@ func (r *Reader) readFrames() {
 	r.fail(err)
 	if r.lazy != nil {
 		r.lazy.Stop()
+	}
+	if r.cfg.OnEnd != nil {
+		r.cfg.OnEnd(r.Err())
 	}
 }
 

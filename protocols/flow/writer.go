@@ -33,6 +33,8 @@ type WriterConfig struct {
 	// OnNote gets the reader's notes. It must not block or call Close; its
 	// error ends the stream.
 	OnNote func([]byte) error
+	// OnEnd is told why a started stream ended. It must not call Close.
+	OnEnd func(error)
 }
 
 // Writer is the sending end of a flow stream. It joins waiting items into one
@@ -46,6 +48,7 @@ type Writer struct {
 	queued Prefix // the position after the last accepted item
 	stats  WriterStats
 
+	sealed  bool
 	dropped bool // the stream ended with items in the queue
 
 	sender  *Sender // nil until Start
@@ -176,11 +179,13 @@ func (w *Writer) Sent() Prefix {
 	return w.sender.Sent()
 }
 
-// Unreceipted returns the number of accepted positions that no receipt covers.
-// Once the stream has ended, these are the ones that may be lost.
-func (w *Writer) Unreceipted() uint64 {
+// Seal makes the Writer refuse further items with ErrClosed, and does no I/O.
+// It returns the number of accepted positions that no receipt covers: those
+// that may be lost if the stream ends now.
+func (w *Writer) Seal() uint64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.sealed = true
 	if w.sender == nil {
 		return w.queued.Seq - w.cfg.Verified.Seq
 	}
@@ -203,6 +208,9 @@ func (w *Writer) fits(data []byte) bool {
 func (w *Writer) accept(item Item) error {
 	if w.err != nil {
 		return w.err
+	}
+	if w.sealed {
+		return ErrClosed
 	}
 	if !w.fits(item.Data) {
 		return ErrCapacity

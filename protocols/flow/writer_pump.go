@@ -116,6 +116,9 @@ func (w *Writer) readSignals() {
 			break
 		}
 	}
+	if w.cfg.OnEnd != nil {
+		w.cfg.OnEnd(w.Err())
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.path != nil {

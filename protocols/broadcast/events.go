@@ -1,0 +1,179 @@
+package broadcast
+
+import (
+	"context"
+	"errors"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/peerstore"
+)
+
+// maxEvents is how far a Watcher may fall behind: enough for the largest set to go down and up.
+const maxEvents = 4 * peerstore.MaxValidators
+
+// ErrLagged means that a Watcher fell too far behind and missed events.
+var ErrLagged = errors.New("the watcher fell behind and missed events: watch again for the current state")
+
+// EventKind is Up or Down.
+type EventKind uint8
+
+const (
+	// Up means that a peering has begun: messages to the validator are accepted.
+	Up EventKind = iota + 1
+	// Down means that it has ended. Messages that it brought stay in the inbox.
+	Down
+)
+
+// String returns "up" or "down".
+func (k EventKind) String() string {
+	if k == Up {
+		return "up"
+	}
+	return "down"
+}
+
+// Event is the start or the end of a peering. For one validator they alternate.
+type Event struct {
+	Kind      EventKind
+	Validator peerstore.Key
+	Peer      peer.ID
+	// Peering numbers this node's peerings from 1, in the order of their start.
+	Peering uint64
+	// Lost, in a Down event, is how many accepted messages to the validator had
+	// no receipt. Some or all of them may have arrived.
+	Lost int
+	// Reason, in a Down event, is for people.
+	Reason string
+}
+
+// Watcher is one reader's queue of events.
+type Watcher struct {
+	s      *Service
+	ready  chan struct{}
+	done   chan struct{}
+	events []Event
+	err    error
+}
+
+// Watch returns a Watcher that gets an Up event for each live peering, and then
+// every change. Close it when done.
+func (s *Service) Watch() *Watcher {
+	w := &Watcher{s: s, ready: make(chan struct{}, 1), done: make(chan struct{})}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.refresh().links {
+		if p := l.live.Load(); p != nil {
+			w.events = append(w.events, p.event(Up))
+		}
+	}
+	s.watchers[w] = struct{}{}
+	return w
+}
+
+// Next waits for an event. After the last one it returns ErrClosed, or
+// ErrLagged if the reader left more than 16,384 unread.
+func (w *Watcher) Next(ctx context.Context) (Event, error) {
+	for {
+		ended := isClosed(w.s.closed)
+		w.s.mu.Lock()
+		events, err := w.events, w.err
+		if len(events) > 0 {
+			if w.events = events[1:]; len(w.events) > 0 {
+				w.signal()
+			}
+		}
+		w.s.mu.Unlock()
+		switch {
+		case len(events) > 0:
+			return events[0], nil
+		case err != nil:
+			return Event{}, err
+		case ended:
+			return Event{}, ErrClosed
+		}
+		select {
+		case <-w.ready:
+		case <-w.done:
+		case <-w.s.closed:
+		case <-ctx.Done():
+			return Event{}, ctx.Err()
+		}
+	}
+}
+
+// Close stops the Watcher and drops its unread events.
+func (w *Watcher) Close() {
+	w.s.mu.Lock()
+	defer w.s.mu.Unlock()
+	w.events = nil
+	w.stop(ErrClosed)
+}
+
+func (w *Watcher) stop(err error) {
+	if w.err == nil {
+		w.err = err
+		close(w.done)
+		delete(w.s.watchers, w)
+	}
+}
+
+func (w *Watcher) signal() {
+	select {
+	case w.ready <- struct{}{}:
+	default:
+	}
+}
+
+// publish needs mu.
+func (s *Service) publish(event Event) {
+	for w := range s.watchers {
+		if len(w.events) >= maxEvents {
+			w.stop(ErrLagged)
+			continue
+		}
+		w.events = append(w.events, event)
+		w.signal()
+	}
+	s.wakeWaiters()
+}
+
+func (s *Service) wakeWaiters() {
+	if s.liveChanged != nil {
+		close(s.liveChanged)
+		s.liveChanged = nil
+	}
+}
+
+// WaitReachable waits until n validators of the set, not counting this node,
+// have a live peering. With a negative n it waits for all of them.
+func (s *Service) WaitReachable(ctx context.Context, n int) error {
+	for {
+		s.mu.Lock()
+		t := s.refresh()
+		live, all := 0, 0
+		for _, entry := range t.view.Entries() {
+			if !entry.Leaving && entry.Key != t.self.Key {
+				all++
+				if t.reachable(entry.Key) {
+					live++
+				}
+			}
+		}
+		if s.liveChanged == nil {
+			s.liveChanged = make(chan struct{})
+		}
+		changed := s.liveChanged
+		s.mu.Unlock()
+		if n < 0 && live == all || n >= 0 && live >= n {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-s.ctx.Done():
+			return ErrClosed
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,192 @@
+package broadcast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
+)
+
+const (
+	maxHeartbeat = 1024
+	probePadding = 200
+	// minProbe is how long a peering has to prove that it lives when another
+	// asks for its place, unless four round trips are longer.
+	minProbe = time.Second
+	// spareAge is when a second connection to a live peer is closed. By then a
+	// restarted peer would have claimed the peering on it.
+	spareAge = handshakeTimeout
+)
+
+var errSilent = errors.New("it went silent")
+
+// pulse is the state of a peering's heartbeats. A peering lives while the peer
+// echoes newer ones, so a cut in either direction ends it on both sides.
+type pulse struct {
+	interval time.Duration
+	now      chan struct{} // asks for a heartbeat out of turn
+
+	mu               sync.Mutex
+	sent             uint64
+	sentAt           [8]time.Time
+	heard            uint64
+	heardAt          time.Time
+	echoed           uint64
+	probe, duplicate bool          // for the next heartbeat
+	probed           uint64        // the heartbeat whose echo closes answered
+	answered         chan struct{} // nil if no probe is out
+}
+
+func (p *pulse) start(own time.Duration, theirMillis uint32) {
+	p.interval, p.now = own, make(chan struct{}, 1)
+	if theirMillis > 0 {
+		p.interval = min(own, max(time.Duration(theirMillis)*time.Millisecond, minHeartbeat))
+	}
+}
+
+func (p *pulse) hurry() {
+	select {
+	case p.now <- struct{}{}:
+	default:
+	}
+}
+
+func (p *pulse) next() *pb.Heartbeat {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sent++
+	p.sentAt[p.sent%uint64(len(p.sentAt))] = time.Now()
+	beat := &pb.Heartbeat{Seq: p.sent, Echo: p.heard, Probe: p.probe, Duplicate: p.duplicate}
+	if p.heard > 0 {
+		beat.EchoDelayMicros = uint64(time.Since(p.heardAt).Microseconds())
+	}
+	if p.probe {
+		beat.Padding = make([]byte, probePadding)
+	}
+	p.probe, p.duplicate = false, false
+	return beat
+}
+
+// hear reports whether beat shows the peer alive, and a round trip if it measures one.
+func (p *pulse) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if beat.Seq > p.heard {
+		p.heard, p.heardAt = beat.Seq, time.Now()
+	}
+	if beat.Probe {
+		p.hurry()
+	}
+	if beat.Echo <= p.echoed || beat.Echo > p.sent {
+		return false, 0
+	}
+	p.echoed = beat.Echo
+	if p.answered != nil && p.echoed >= p.probed {
+		close(p.answered)
+		p.answered = nil
+	}
+	if kept := uint64(len(p.sentAt)); p.sent-p.echoed < kept {
+		elapsed := uint64(time.Since(p.sentAt[p.echoed%kept]).Microseconds())
+		rtt = time.Duration(elapsed-min(beat.EchoDelayMicros, elapsed)) * time.Microsecond
+	}
+	return true, rtt
+}
+
+// ask sends a probe, unless one is out. The channel closes on its answer.
+func (p *pulse) ask() <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.answered == nil {
+		p.answered, p.probed, p.probe = make(chan struct{}), p.sent+1, true
+		p.hurry()
+	}
+	return p.answered
+}
+
+func (p *peering) sendHeartbeats() error {
+	ticker := time.NewTicker(p.pulse.interval)
+	defer ticker.Stop()
+	p.pulse.ask() // for a first round trip time
+	for {
+		select {
+		case <-ticker.C:
+		case <-p.pulse.now:
+		case <-p.ctx.Done():
+			return ErrClosed
+		}
+		if err := frame.Write(p.control, p.pulse.next()); err != nil {
+			return err
+		}
+	}
+}
+
+func (p *peering) readHeartbeats() error {
+	s := p.link.s
+	silence := time.AfterFunc(s.cfg.Timeout, func() {
+		p.fail(fmt.Errorf("%w for %v", errSilent, s.cfg.Timeout))
+	})
+	defer silence.Stop()
+	var beat pb.Heartbeat
+	for {
+		if err := frame.Read(p.control, &beat, maxHeartbeat); err != nil {
+			return err
+		}
+		if beat.Duplicate {
+			s.noteDuplicate()
+		}
+		if alive, rtt := p.pulse.hear(&beat); alive {
+			silence.Reset(s.cfg.Timeout)
+			if rtt > 0 {
+				p.rtt.Store(int64(rtt))
+			}
+			p.closeSpares()
+		}
+	}
+}
+
+// closeSpares closes the other connections to the peer, which crossed dials, a
+// crash or a second instance have left. Both ends keep the peering's.
+func (p *peering) closeSpares() {
+	for _, conn := range p.link.s.host.Network().ConnsToPeer(p.conn.RemotePeer()) {
+		if conn != p.conn && time.Since(conn.Stat().Opened) > spareAge {
+			_ = conn.Close()
+		}
+	}
+}
+
+// answersProbe tells a live peering from one whose peer has restarted.
+func (p *peering) answersProbe(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, max(minProbe, 4*time.Duration(p.rtt.Load())))
+	defer cancel()
+	return p.await(ctx, p.pulse.ask())
+}
+
+// reportDuplicate tells this node's operator, and the peer's, that a second
+// instance of the peer was refused.
+func (p *peering) reportDuplicate() {
+	l := p.link
+	l.s.mu.Lock()
+	news := !recent(l.duplicateAt)
+	l.duplicateAt = time.Now()
+	l.s.mu.Unlock()
+	if news {
+		log.Warnw("duplicate: two running nodes have one peer ID", "validator", l.key.Short(), "peer", p.conn.RemotePeer())
+	}
+	p.pulse.mu.Lock()
+	p.pulse.duplicate = true
+	p.pulse.mu.Unlock()
+	p.pulse.hurry()
+}
+
+func (s *Service) noteDuplicate() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !recent(s.duplicateAt) {
+		log.Warn(ownDuplicateWarning)
+	}
+	s.duplicateAt = time.Now()
+}

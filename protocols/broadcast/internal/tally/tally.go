@@ -1,0 +1,91 @@
+// Package tally counts the targets of a broadcast, for the real Broadcaster and
+// the mock alike.
+package tally
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/foggara/foggara/peerstore"
+)
+
+// The limits of a message.
+const (
+	Lanes          = 2
+	MaxMessageSize = 16 << 20
+)
+
+// The errors that package broadcast exports under the same names.
+var (
+	ErrTooLarge    = errors.New("message too large")
+	ErrLane        = errors.New("unknown lane")
+	ErrSelf        = errors.New("that is this node's own key: a node does not send to itself")
+	ErrNotFound    = errors.New("not in the validator set, or no binding is known: see foggara validators")
+	ErrUnverified  = errors.New("validator is not verified: foggara validators gives the reason")
+	ErrUnreachable = errors.New("validator is unreachable: foggara validators gives the reason")
+	ErrQueueFull   = errors.New("the queue to this validator is full: it is not reading, so try again later")
+)
+
+// Result is broadcast.Result.
+type Result struct {
+	Attempted, Delivered, Failed, Skipped int
+	FailedValidators                      []peerstore.Key
+}
+
+// Check refuses a call before any target is tried.
+func Check(ctx context.Context, lane uint8, size int) error {
+	if size > MaxMessageSize {
+		return fmt.Errorf("%w: %d bytes, the limit is %d (16 MiB)", ErrTooLarge, size, MaxMessageSize)
+	}
+	if lane >= Lanes {
+		return fmt.Errorf("%w %d: use Urgent or Bulk", ErrLane, lane)
+	}
+	return ctx.Err()
+}
+
+// Broadcast calls send once for each distinct target, and counts what it
+// returns: nil or one of this package's errors, unwrapped.
+func Broadcast(targets []peerstore.Key, send func(peerstore.Key) error) Result {
+	result := Result{Attempted: len(targets)}
+	distinct(targets, func(key peerstore.Key) {
+		switch send(key) { //nolint:errorlint // never wrapped, and this is the hot path
+		case nil:
+			result.Delivered++
+		case ErrUnreachable, ErrQueueFull:
+			if result.FailedValidators == nil {
+				result.FailedValidators = make([]peerstore.Key, 0, len(targets)-result.Delivered)
+			}
+			result.FailedValidators = append(result.FailedValidators, key)
+		}
+	})
+	result.Failed = len(result.FailedValidators)
+	result.Skipped = result.Attempted - result.Delivered - result.Failed
+	return result
+}
+
+// Reachable counts the distinct targets that are.
+func Reachable(targets []peerstore.Key, is func(peerstore.Key) bool) (count int) {
+	distinct(targets, func(key peerstore.Key) {
+		if is(key) {
+			count++
+		}
+	})
+	return count
+}
+
+// sets are reused, so that a call allocates the same for any number of targets.
+var sets = sync.Pool{New: func() any { return map[peerstore.Key]struct{}{} }}
+
+func distinct(targets []peerstore.Key, visit func(peerstore.Key)) {
+	seen := sets.Get().(map[peerstore.Key]struct{})
+	for _, key := range targets {
+		before := len(seen)
+		if seen[key] = struct{}{}; len(seen) > before {
+			visit(key)
+		}
+	}
+	clear(seen)
+	sets.Put(seen)
+}

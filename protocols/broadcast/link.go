@@ -1,0 +1,187 @@
+package broadcast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	addrbook "github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
+	"github.com/foggara/foggara/protocols/flow"
+)
+
+// One failed dial and the longest pause leave time for a handshake within the
+// 10 s that a healed partition may take.
+const (
+	dialTimeout = 5 * time.Second
+	firstPause  = 50 * time.Millisecond
+	maxPause    = 3 * time.Second
+)
+
+// target is whom a link should have a peering with; the zero value is nobody.
+type target struct {
+	as      peerstore.Key // this node's key
+	peer    peer.ID
+	addrs   []multiaddr.Multiaddr
+	claimed bool
+	dial    bool
+}
+
+// link is this node's standing relation to one validator key. It has at most
+// one live peering, and dials while it has none.
+type link struct {
+	s      *Service
+	key    peerstore.Key
+	sender *sender
+	live   atomic.Pointer[peering]
+	wake   chan struct{}
+
+	target      target
+	pending     *peering // this node's hello, not yet answered
+	dialing     bool
+	stopDial    context.CancelFunc // ends the dial in progress
+	reason      string             // why there is no peering
+	duplicateAt time.Time          // when a second instance of the peer was last refused
+	sent        [tally.Lanes]flow.Count
+}
+
+func newLink(s *Service, key peerstore.Key) *link {
+	return &link{s: s, key: key, sender: s.inboxes.sender(key), wake: make(chan struct{}, 1), stopDial: func() {}}
+}
+
+// retarget ends whatever the link has with another peer, for the given reason.
+// It needs mu.
+func (l *link) retarget(next target, reason string) {
+	old := l.target
+	l.target = next
+	if next.peer != old.peer || next.as != old.as || old.claimed && !next.claimed {
+		// The tag is the key's, since a peer may pass from one link to another.
+		tag := fmt.Sprintf("foggara/validator/%p", l)
+		if old.peer != "" {
+			l.s.host.ConnManager().Unprotect(old.peer, tag)
+		}
+		if next.peer != "" {
+			l.s.host.ConnManager().Protect(next.peer, tag)
+		}
+		l.live.Load().end(reason)
+		l.pending.end(reason)
+		l.reason = ""
+	} else if next.dial == old.dial && next.claimed == old.claimed && slices.EqualFunc(next.addrs, old.addrs, multiaddr.Multiaddr.Equal) {
+		return
+	}
+	l.nudge()
+	l.keepDialing()
+}
+
+// nudge tells the dialer that there is news, and that it should start over.
+func (l *link) nudge() {
+	l.stopDial()
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (l *link) wantsDial() bool {
+	return l.target.dial && l.live.Load() == nil && !l.s.closing.Load()
+}
+
+// keepDialing starts the dialer if it is needed. It needs mu.
+func (l *link) keepDialing() {
+	if !l.dialing && l.wantsDial() {
+		l.dialing = true
+		l.s.workers.Go(l.dial)
+	}
+}
+
+// dial runs while the link has no peering. Both ends dial, since either may be
+// the one that cannot be reached.
+func (l *link) dial() {
+	s := l.s
+	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+		s.mu.Lock()
+		if !l.wantsDial() {
+			l.dialing = false
+			s.mu.Unlock()
+			return
+		}
+		select {
+		case <-l.wake:
+		default:
+		}
+		ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
+		to := l.target
+		l.stopDial = cancel
+		s.mu.Unlock()
+
+		conn, err := s.connect(ctx, to)
+		cancel()
+		if err == nil {
+			err = l.sayHello(conn)
+		}
+		if err != nil && !errors.Is(err, errCrossed) && !errors.Is(err, context.Canceled) {
+			log.Debugw("no peering", "validator", l.key.Short(), "reason", err)
+			s.mu.Lock()
+			l.reason = reasonOf(err)
+			s.mu.Unlock()
+		}
+
+		// News cuts the pause short, but not to nothing: a peer that drops
+		// every connection is news each time.
+		rest := pause/2 + rand.N(pause/2)
+		if !s.sleep(min(rest, firstPause), nil) || !s.sleep(rest-firstPause, l.wake) {
+			return
+		}
+	}
+}
+
+// sleep reports false if the Service closed.
+func (s *Service) sleep(d time.Duration, wake <-chan struct{}) bool {
+	select {
+	case <-time.After(d):
+	case <-wake:
+	case <-s.ctx.Done():
+	}
+	return s.ctx.Err() == nil
+}
+
+// connect returns the newest direct connection, since after a crash it is the
+// one that works, or dials one.
+func (s *Service) connect(ctx context.Context, to target) (network.Conn, error) {
+	conns := s.host.Network().ConnsToPeer(to.peer)
+	for _, conn := range slices.Backward(conns) {
+		if !conn.IsClosed() && !conn.Stat().Limited {
+			return conn, nil
+		}
+	}
+	s.host.Peerstore().AddAddrs(to.peer, to.addrs, addrbook.TempAddrTTL)
+	// A forced dial skips libp2p's backoff, which grows to minutes.
+	conn, err := s.host.Network().DialPeer(network.WithForceDirectDial(ctx, "validator"), to.peer)
+	var failure *swarm.DialError
+	switch {
+	case err == nil:
+		return conn, nil
+	case errors.Is(err, swarm.ErrNoAddresses):
+		return nil, errors.New("no address is known: it must connect to this network first")
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return nil, fmt.Errorf("dial: no answer in %v from %v", dialTimeout, s.host.Peerstore().Addrs(to.peer))
+	case ctx.Err() == nil && errors.As(err, &failure) && len(failure.DialErrors) > 0:
+		var causes []string
+		for _, each := range failure.DialErrors {
+			causes = append(causes, fmt.Sprintf("%s: %v", each.Address, each.Cause))
+		}
+		return nil, fmt.Errorf("dial %s", strings.Join(causes, "; "))
+	}
+	return nil, fmt.Errorf("dial: %w", err)
+}

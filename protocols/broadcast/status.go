@@ -1,0 +1,190 @@
+package broadcast
+
+import (
+	"cmp"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
+)
+
+// State is how a validator looks from this node.
+type State uint8
+
+const (
+	// Unknown means that no binding or pin for the key is known.
+	Unknown State = iota
+	// Unverified means that its binding has expired or is revoked, or that its
+	// peer has not yet proved itself to this node.
+	Unverified
+	// Unreachable means that it is verified, but has no live peering.
+	Unreachable
+	// Reachable means that it has a live peering.
+	Reachable
+	// Self is this node's own key.
+	Self
+)
+
+// String returns the state's name in lower case.
+func (s State) String() string {
+	if s > Self {
+		return fmt.Sprintf("state(%d)", uint8(s))
+	}
+	return [...]string{"unknown", "unverified", "unreachable", "reachable", "self"}[s]
+}
+
+// idleState is the state of a validator that has no live peering.
+func idleState(entry peerstore.Entry) State {
+	switch entry.State {
+	case peerstore.Unknown:
+		return Unknown
+	case peerstore.Verified:
+		return Unreachable
+	default:
+		return Unverified
+	}
+}
+
+// Status describes one validator.
+type Status struct {
+	Key   peerstore.Key
+	Name  string
+	Peer  peer.ID
+	State State
+	// Reason says why the validator is not reachable.
+	Reason string
+	// Leaving is true in the grace period after the key left the set.
+	Leaving bool
+	// RTT is the latest round trip of the live peering's heartbeats.
+	RTT time.Duration
+	// Lanes is indexed by Lane.
+	Lanes [2]LaneStats
+}
+
+// LaneStats counts one lane's messages to and from one validator, and their
+// payload bytes. Sent and Received run on across peerings.
+type LaneStats struct {
+	QueuedMessages, QueuedBytes     int
+	InboxMessages, InboxBytes       int
+	SentMessages, SentBytes         uint64
+	ReceivedMessages, ReceivedBytes uint64
+}
+
+// Targets returns the keys of the validator set, without those that are leaving.
+func (s *Service) Targets() []peerstore.Key {
+	entries := s.store.View().Entries()
+	keys := make([]peerstore.Key, 0, len(entries))
+	for _, entry := range entries {
+		if !entry.Leaving {
+			keys = append(keys, entry.Key)
+		}
+	}
+	return keys
+}
+
+// Validators returns the set in its order, and then the keys that are leaving.
+func (s *Service) Validators() []Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.refresh()
+	var all []Status
+	for _, entry := range t.view.Entries() {
+		status := Status{Key: entry.Key, Name: entry.Name, Peer: entry.Peer, Leaving: entry.Leaving, State: Self}
+		if l := t.links[entry.Key]; l != nil {
+			l.describe(&status, entry, t.self)
+		} else if t.self.Err != nil {
+			status.Reason = reasonOf(t.self.Err)
+		}
+		all = append(all, status)
+	}
+	return all
+}
+
+func (l *link) describe(status *Status, entry peerstore.Entry, self peerstore.Self) {
+	p := l.live.Load()
+	for lane := range tally.Lanes {
+		in, sent, stats := l.sender.lanes[lane].Stats(), l.sent[lane], &status.Lanes[lane]
+		if p != nil {
+			out := p.writers[lane].Stats()
+			sent = sent.Add(out.Accepted)
+			stats.QueuedMessages, stats.QueuedBytes = int(out.Queued.Items), int(out.Queued.Bytes)
+		}
+		stats.InboxMessages, stats.InboxBytes = int(in.Waiting.Items), int(in.Waiting.Bytes)
+		stats.SentMessages, stats.SentBytes = sent.Items, sent.Bytes
+		stats.ReceivedMessages, stats.ReceivedBytes = in.Arrived.Items, in.Arrived.Bytes
+	}
+	if p != nil {
+		status.State, status.RTT = Reachable, time.Duration(p.rtt.Load())
+		return
+	}
+	status.State = idleState(entry)
+	switch {
+	case entry.State == peerstore.Unknown || entry.State == peerstore.Invalid:
+		status.Reason = entry.Reason
+	case self.Err != nil:
+		status.Reason = "this node keeps no peerings: " + reasonOf(self.Err)
+	case !l.target.dial && l.reason == "":
+		status.Reason = "this node does not dial, since its own key is outside the validator set"
+	default:
+		status.Reason = cmp.Or(l.reason, entry.Reason, "connecting")
+	}
+}
+
+const (
+	// duplicateMemory outlasts several of a refused instance's attempts.
+	duplicateMemory     = 30 * time.Second
+	ownDuplicateWarning = "duplicate: another running node has this node's peer ID, so the two conflict: stop one of them"
+)
+
+func recent(at time.Time) bool { return !at.IsZero() && time.Since(at) < duplicateMemory }
+
+// Warnings returns what an operator should act on.
+func (s *Service) Warnings() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var warnings []string
+	if recent(s.duplicateAt) {
+		warnings = append(warnings, ownDuplicateWarning)
+	}
+	t := s.refresh()
+	for _, entry := range t.view.Entries() {
+		if l := t.links[entry.Key]; l != nil && recent(l.duplicateAt) {
+			warnings = append(warnings, fmt.Sprintf("duplicate: two running nodes of validator %s conflict over peer ID %s; the older one keeps the peering", entry.Key.Short(), entry.Peer))
+		}
+	}
+	return warnings
+}
+
+type dropReason int
+
+const (
+	dropNotFound dropReason = iota
+	dropUnverified
+	dropUnreachable
+	dropQueueFull
+	dropLost
+)
+
+var dropNames = [...]string{"not_found", "unverified", "unreachable", "queue_full", "peering_ended"}
+
+type drops [len(dropNames)]atomic.Uint64
+
+func (d *drops) count(reason dropReason, err error) error {
+	d[reason].Add(1)
+	return err
+}
+
+// Drops counts, by reason, the messages that were not sent to a target
+// ("not_found", "unverified", "unreachable", "queue_full") and those that may
+// have been lost ("peering_ended").
+func (s *Service) Drops() map[string]uint64 {
+	counts := make(map[string]uint64, len(dropNames))
+	for reason, name := range dropNames {
+		counts[name] = s.drops[reason].Load()
+	}
+	return counts
+}
