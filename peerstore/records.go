@@ -58,10 +58,10 @@ func (i Interest) Equal(other Interest) bool {
 // keys in grace and its own key. A node that is not in its own set may be a
 // mere relay between those who are, so it wants all.
 func (s *Store) Interest() Interest {
-	s.View() // arms the timer that ends grace periods
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.interest == nil {
+		s.currentView() // it sets the alarm that ends grace periods
 		s.interest = &Interest{All: s.reg.member(s.own.key) == nil}
 		for _, m := range s.reg.members {
 			s.interest.Topics = append(s.interest.Topics, m.topic)
@@ -114,6 +114,16 @@ func (s *Store) Records(cursor uint64, keep func(Record) bool) (records []Record
 		}
 	}
 	return records, s.reg.changes + 1
+}
+
+// OwnRecord returns this node's card. Its Data is nil if the node claims no key.
+func (s *Store) OwnRecord() Record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.reg.cards[s.ID()]; c != nil {
+		return Record{c.id(), c.topic, c.peer, c.data}
+	}
+	return Record{}
 }
 
 // Missing returns those of ids that name no held record.

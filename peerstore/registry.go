@@ -186,14 +186,16 @@ func (r *Registry) AddBinding(b *Binding) error {
 // is news, which it is not unless id speaks for key.
 func (r *Registry) MarkVerified(key Key, id peer.ID, now time.Time) bool {
 	m := r.member(key)
-	if m == nil || m.verified == id {
-		return false
-	}
-	if e := r.resolve(m, now); !e.Claimed || e.Peer != id || e.State == Invalid {
+	if m == nil || m.verified == id || !r.speaks(id, m, now) {
 		return false
 	}
 	m.verified = id
 	return true
+}
+
+func (r *Registry) speaks(id peer.ID, m *member, now time.Time) bool {
+	e := r.resolve(m, now)
+	return e.Claimed && e.Peer == id && e.State != Invalid
 }
 
 // HighestSerial returns the serial of key's highest known binding, or 0.

@@ -247,3 +247,17 @@ func (s *Store) NextSerial(key Key) uint64 {
 	defer s.mu.Unlock()
 	return above(s.reg.HighestSerial(key), time.Now())
 }
+
+// IsValidator reports whether id speaks for a key that is in the set or in
+// grace. Unlike View, it is cheap right after a change.
+func (s *Store) IsValidator(id peer.ID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	c := s.reg.cards[id]
+	if c == nil {
+		return false
+	}
+	m := s.reg.member(c.key)
+	return m != nil && (m.until.IsZero() || now.Before(m.until)) && s.reg.speaks(id, m, now)
+}

@@ -77,6 +77,10 @@ func (s *Store) View() *View {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.currentView()
+}
+
+func (s *Store) currentView() *View {
 	if v := s.view.Load(); v != nil {
 		return v
 	}

@@ -1,0 +1,51 @@
+package membership
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// Waste is counted in Ed25519 signature checks, so the rate is about a seventh
+// of one core. A BLS check counts as 100.
+const (
+	wasteRate  = 2000 // per second
+	wasteBurst = 8000
+)
+
+// budget bounds the work spent on records that turn out to be forged, old or
+// outside the validator set. Records that the set needs are free.
+//
+// Whether a record is waste shows only afterwards, so records pass one at a
+// time and each waits off the debt of those before it. The turns go round among
+// the connections, which have at most a few records in hand each.
+type budget struct {
+	turn    chan struct{}
+	limiter *rate.Limiter
+	paidAt  time.Time // guarded by turn
+}
+
+func newBudget() *budget {
+	return &budget{turn: make(chan struct{}, 1), limiter: rate.NewLimiter(wasteRate, wasteBurst)}
+}
+
+// enter waits for a turn. If it returns nil, call leave.
+func (b *budget) enter(ctx context.Context) error {
+	select {
+	case b.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	err := sleep(ctx, time.Until(b.paidAt))
+	if err != nil {
+		<-b.turn
+	}
+	return err
+}
+
+func (b *budget) leave(waste int) {
+	now := time.Now()
+	b.paidAt = now.Add(b.limiter.ReserveN(now, waste).DelayFrom(now))
+	<-b.turn
+}

@@ -1,0 +1,190 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/sec"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/internal/text"
+)
+
+// Step is a stage of reaching a peer.
+type Step string
+
+// The steps of Connect and Fetch, in order.
+const (
+	StepAddress Step = "address"
+	StepResolve Step = "resolve"
+	StepDial    Step = "dial"
+	StepPeerID  Step = "peer ID"
+	StepNetwork Step = "network check"
+	StepFetch   Step = "fetch"
+)
+
+var (
+	errNotFoggara = errors.New("the peer is not a Foggara node, or is still starting")
+	errHungUp     = errors.New("the peer closed the connection: it may be full or shutting down")
+)
+
+// StepError is the error of Connect and Fetch.
+type StepError struct {
+	Addr multiaddr.Multiaddr
+	Step Step
+	Err  error
+}
+
+// Error returns one line that names the step and the cause.
+func (e *StepError) Error() string {
+	return text.Clean(fmt.Sprintf("cannot reach %s: %s step failed: %v", e.Addr, e.Step, e.Err))
+}
+
+// Unwrap returns the cause.
+func (e *StepError) Unwrap() error { return e.Err }
+
+// Connect dials addr, which ends in /p2p/ID, whatever the dial backoff, and
+// returns once the peer has passed the network check. The error is a *StepError.
+func (s *Service) Connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.ID, error) {
+	if s.ctx.Err() != nil {
+		return "", &StepError{addr, StepDial, ErrClosed}
+	}
+	_, id := peer.SplitAddr(addr)
+	// Before the dial, since a refusal can end the connection before that returns.
+	verdict := make(chan error, 1)
+	s.mu.Lock()
+	s.waiters[id] = append(s.waiters[id], verdict)
+	s.mu.Unlock()
+	defer s.stopWaiting(id, verdict)
+
+	if _, err := dial(ctx, s.host, addr); err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	err := s.awaitCheck(ctx, id, verdict)
+	if unsupported(err) {
+		err = errNotFoggara
+	}
+	if err != nil {
+		return "", &StepError{addr, StepNetwork, err}
+	}
+	return id, nil
+}
+
+// awaitCheck has id checked on one connection after another, since those of
+// crossed dials can be closed under it.
+func (s *Service) awaitCheck(ctx context.Context, id peer.ID, verdict <-chan error) error {
+	for {
+		conns := s.host.Network().ConnsToPeer(id)
+		var n *neighbour
+		s.mu.Lock()
+		for _, conn := range conns {
+			if open := s.neighbour(conn); open != nil {
+				n, open.opens = open, true
+				s.wake(open)
+			}
+		}
+		member, closed := s.members[id] > 0, s.closed
+		s.mu.Unlock()
+		switch {
+		case member:
+			return nil
+		case len(verdict) > 0:
+			return <-verdict
+		case closed:
+			return ErrClosed
+		case n == nil:
+			return errHungUp
+		}
+		select {
+		case err := <-verdict:
+			return err
+		case <-n.ctx.Done():
+		case <-ctx.Done():
+			return fmt.Errorf("no answer from the peer: %w", ctx.Err())
+		}
+	}
+}
+
+// settle gives the calls of Connect that wait for id their verdict. The caller
+// holds the lock.
+func (s *Service) settle(id peer.ID, err error) {
+	for _, verdict := range s.waiters[id] {
+		verdict <- err
+	}
+	delete(s.waiters, id)
+}
+
+func (s *Service) stopWaiting(id peer.ID, verdict chan error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.waiters[id] = slices.DeleteFunc(s.waiters[id], func(c chan error) bool { return c == verdict }); len(s.waiters[id]) == 0 {
+		delete(s.waiters, id)
+	}
+}
+
+// dial connects h to addr. Names are left to the host, which may have a
+// resolver of its own.
+func dial(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (peer.ID, error) {
+	transport, id := peer.SplitAddr(addr)
+	switch id {
+	case "":
+		return "", &StepError{addr, StepAddress, errors.New("it must end in /p2p/ and the peer's ID, as foggara status prints it")}
+	case h.ID():
+		return "", &StepError{addr, StepPeerID, errors.New("that is this node's own peer ID: give another node's address")}
+	}
+	info := peer.AddrInfo{ID: id}
+	if len(transport) > 0 {
+		info.Addrs = append(info.Addrs, transport)
+	}
+	if sw, ok := h.Network().(*swarm.Swarm); ok {
+		sw.Backoff().Clear(id)
+	}
+	if err := h.Connect(network.WithAllowLimitedConn(ctx, "membership"), info); err != nil {
+		step, cause := explainDial(transport, err)
+		return "", &StepError{addr, step, cause}
+	}
+	return id, nil
+}
+
+// explainDial finds the step and one cause in the swarm's report, which lists
+// every address that it knew for the peer.
+func explainDial(transport multiaddr.Multiaddr, err error) (Step, error) {
+	var report *swarm.DialError
+	if errors.As(err, &report) {
+		failures := report.DialErrors
+		if i := slices.IndexFunc(failures, func(f swarm.TransportError) bool { return f.Address.Equal(transport) }); i >= 0 {
+			failures = failures[i:]
+		}
+		switch name := dnsName(transport); {
+		case len(failures) > 0:
+			err = failures[0].Cause
+		case name != "" && errors.Is(err, swarm.ErrNoGoodAddresses):
+			return StepResolve, fmt.Errorf("found no address for %q: check the name and this machine's DNS", name)
+		case report.Cause != nil:
+			err = report.Cause
+		}
+	}
+	var mismatch sec.ErrPeerIDMismatch
+	if errors.As(err, &mismatch) {
+		return StepPeerID, fmt.Errorf("the node at that address is %s: correct the part after /p2p/", mismatch.Actual)
+	}
+	if errors.Is(err, swarm.ErrNoTransport) {
+		return StepDial, fmt.Errorf("%w: use /udp/PORT/quic-v1 or /tcp/PORT", err)
+	}
+	return StepDial, fmt.Errorf("%w: check that the node runs there and that no firewall is in the way", err)
+}
+
+func dnsName(addr multiaddr.Multiaddr) string {
+	if len(addr) > 0 && slices.Contains([]int{multiaddr.P_DNS, multiaddr.P_DNS4, multiaddr.P_DNS6, multiaddr.P_DNSADDR}, addr[0].Code()) {
+		return addr[0].Value()
+	}
+	return ""
+}
