@@ -76,16 +76,22 @@ func (r *Registry) SetValidators(set []Validator, now time.Time) error {
 // Advance drops the keys whose grace period has ended, and reports whether
 // there were any.
 func (r *Registry) Advance(now time.Time) bool {
-	var set []Validator
-	first := slices.IndexFunc(r.members, func(m member) bool { return !m.until.IsZero() })
-	if first < 0 || !slices.ContainsFunc(r.members[first:], func(m member) bool { return !now.Before(m.until) }) {
+	if !slices.ContainsFunc(r.members, func(m member) bool { return !m.until.IsZero() && !now.Before(m.until) }) {
 		return false
 	}
-	for _, m := range r.members[:first] {
-		set = append(set, m.Validator)
-	}
-	r.setMembers(set, r.members[first:], now)
+	r.setMembers(r.Validators(), r.members, now)
 	return true
+}
+
+// Validators returns the set as it was given, without the keys in grace.
+func (r *Registry) Validators() []Validator {
+	set := make([]Validator, 0, len(r.members))
+	for _, m := range r.members {
+		if m.until.IsZero() {
+			set = append(set, m.Validator)
+		}
+	}
+	return set
 }
 
 // setMembers installs set, then those of leaving that are still in grace and

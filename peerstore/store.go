@@ -158,6 +158,13 @@ func (s *Store) SetValidators(set []Validator) error {
 	})
 }
 
+// Validators returns the set in force as it was given, without the keys in grace.
+func (s *Store) Validators() []Validator {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reg.Validators()
+}
+
 func (s *Store) advance(now time.Time) {
 	if s.reg.Advance(now) {
 		s.membersChanged()
