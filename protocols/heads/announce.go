@@ -1,6 +1,7 @@
 package heads
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -74,21 +75,12 @@ func (t *Topic) Flush(ctx context.Context) error {
 	t.mu.Lock()
 	calls := t.out.calls
 	t.mu.Unlock()
-	for {
-		t.mu.Lock()
-		done, err, changed := t.out.flushed >= calls, t.out.err, t.changed
-		t.mu.Unlock()
-		if done {
-			return err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-t.tasks.ctx.Done():
-			return ErrClosed
-		}
-	}
+	var failure error
+	err := t.await(ctx, func() bool {
+		failure = t.out.err
+		return t.out.flushed >= calls
+	})
+	return cmp.Or(err, failure)
 }
 
 // deferEcho keeps back an announcement that would make the core announce again

@@ -1,6 +1,7 @@
 package heads
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"time"
@@ -32,6 +33,7 @@ type link struct {
 	exchange bool
 	pushes   map[peer.ID]int // TTL by origin; the latest announcement is sent
 	busy     bool
+	greeting bool // no exchange has been tried since the peer connected or the topic was joined
 	heard    bool // the peer opened a stream on this topic while ours was open
 	retry    time.Duration
 	notUntil time.Time
@@ -52,7 +54,20 @@ func (t *Topic) greet(p peer.ID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l := t.link(p)
-	l.exchange, l.retry, l.notUntil = true, 0, time.Time{}
+	l.exchange, l.greeting, l.retry, l.notUntil = true, true, 0, time.Time{}
+}
+
+// Sync waits until this node has tried once to exchange heads with each
+// connected peer. Call it after Join, so that Latest has what they hold.
+func (t *Topic) Sync(ctx context.Context) error {
+	return t.await(ctx, func() bool {
+		for _, l := range t.repair.links {
+			if l.greeting {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // forget removes a peer that has disconnected, unless it is back already.
@@ -152,6 +167,10 @@ func (t *Topic) endRepair(p peer.ID, l *link, err error) {
 	defer t.mu.Unlock()
 	t.repair.outbound--
 	l.busy = false
+	if l.greeting && (!l.exchange || err != nil) {
+		l.greeting = false
+		t.notify()
+	}
 	switch {
 	case err == nil:
 		l.retry = 0

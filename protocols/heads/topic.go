@@ -52,7 +52,7 @@ type Topic struct {
 	mu      sync.Mutex
 	opts    topicOptions
 	core    *Broadcaster
-	changed chan struct{} // closed and replaced when watchers or Flush should look again
+	changed chan struct{} // closed and replaced when whoever waits should look again
 	out     outbox
 	repair  repairQueue
 }
@@ -269,6 +269,25 @@ func (t *Topic) dispatch() {
 func (t *Topic) notify() {
 	close(t.changed)
 	t.changed = make(chan struct{})
+}
+
+// await calls done under the lock, at once and after each notify, until it holds.
+func (t *Topic) await(ctx context.Context, done func() bool) error {
+	for {
+		t.mu.Lock()
+		ok, changed := done(), t.changed
+		t.mu.Unlock()
+		if ok {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-t.tasks.ctx.Done():
+			return ErrClosed
+		}
+	}
 }
 
 // run does the topic's timed work.
