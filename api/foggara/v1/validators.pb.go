@@ -738,7 +738,9 @@ func (x *ClaimPinRequest) GetValidator() string {
 type ClaimPinResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The key that was claimed, as scheme:hex.
-	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Why the claim does not count on this node yet, or empty.
+	Warning       string `protobuf:"bytes,2,opt,name=warning,proto3" json:"warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -776,6 +778,13 @@ func (*ClaimPinResponse) Descriptor() ([]byte, []int) {
 func (x *ClaimPinResponse) GetKey() string {
 	if x != nil {
 		return x.Key
+	}
+	return ""
+}
+
+func (x *ClaimPinResponse) GetWarning() string {
+	if x != nil {
+		return x.Warning
 	}
 	return ""
 }
@@ -832,9 +841,10 @@ const file_api_foggara_v1_validators_proto_rawDesc = "" +
 	"\tsignature\x18\x02 \x01(\fR\tsignature\"\x17\n" +
 	"\x15AttachBindingResponse\"/\n" +
 	"\x0fClaimPinRequest\x12\x1c\n" +
-	"\tvalidator\x18\x01 \x01(\tR\tvalidator\"$\n" +
+	"\tvalidator\x18\x01 \x01(\tR\tvalidator\">\n" +
 	"\x10ClaimPinResponse\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key2\x91\x04\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
+	"\awarning\x18\x02 \x01(\tR\awarning2\x91\x04\n" +
 	"\x11ValidatorsService\x12W\n" +
 	"\x0eListValidators\x12!.foggara.v1.ListValidatorsRequest\x1a\".foggara.v1.ListValidatorsResponse\x12T\n" +
 	"\rSetValidators\x12 .foggara.v1.SetValidatorsRequest\x1a!.foggara.v1.SetValidatorsResponse\x12W\n" +

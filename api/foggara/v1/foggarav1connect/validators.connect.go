@@ -63,7 +63,8 @@ type ValidatorsServiceClient interface {
 	WaitValidators(context.Context, *connect.Request[v1.WaitValidatorsRequest]) (*connect.Response[v1.WaitValidatorsResponse], error)
 	// RequestBinding returns the bytes for a validator's key to sign. It changes nothing.
 	RequestBinding(context.Context, *connect.Request[v1.RequestBindingRequest]) (*connect.Response[v1.RequestBindingResponse], error)
-	// AttachBinding checks a signed request, saves it and spreads it.
+	// AttachBinding checks a signed request, saves it and spreads it. It fails
+	// unless the node then speaks for the key, or the request is a revocation.
 	AttachBinding(context.Context, *connect.Request[v1.AttachBindingRequest]) (*connect.Response[v1.AttachBindingResponse], error)
 	// ClaimPin makes this node claim a key that the set pins to its peer ID.
 	ClaimPin(context.Context, *connect.Request[v1.ClaimPinRequest]) (*connect.Response[v1.ClaimPinResponse], error)
@@ -169,7 +170,8 @@ type ValidatorsServiceHandler interface {
 	WaitValidators(context.Context, *connect.Request[v1.WaitValidatorsRequest]) (*connect.Response[v1.WaitValidatorsResponse], error)
 	// RequestBinding returns the bytes for a validator's key to sign. It changes nothing.
 	RequestBinding(context.Context, *connect.Request[v1.RequestBindingRequest]) (*connect.Response[v1.RequestBindingResponse], error)
-	// AttachBinding checks a signed request, saves it and spreads it.
+	// AttachBinding checks a signed request, saves it and spreads it. It fails
+	// unless the node then speaks for the key, or the request is a revocation.
 	AttachBinding(context.Context, *connect.Request[v1.AttachBindingRequest]) (*connect.Response[v1.AttachBindingResponse], error)
 	// ClaimPin makes this node claim a key that the set pins to its peer ID.
 	ClaimPin(context.Context, *connect.Request[v1.ClaimPinRequest]) (*connect.Response[v1.ClaimPinResponse], error)

@@ -1,0 +1,169 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/peerstore"
+)
+
+type validatorsService struct {
+	Backend
+	replacing sync.Mutex // a new set is merged with the one that it replaces
+}
+
+func (s *validatorsService) ListValidators(context.Context, *connect.Request[foggarav1.ListValidatorsRequest]) (*connect.Response[foggarav1.ListValidatorsResponse], error) {
+	view := s.Identity.View()
+	res := &foggarav1.ListValidatorsResponse{}
+	for _, status := range s.Broadcaster.Validators() {
+		entry, _ := view.Lookup(status.Key)
+		v := &foggarav1.ValidatorStatus{
+			Key:     status.Key.String(),
+			Name:    status.Name,
+			PeerId:  status.Peer.String(),
+			State:   status.State.String(),
+			Reason:  strings.ToValidUTF8(status.Reason, "?"),
+			Pinned:  entry.Pinned,
+			Leaving: status.Leaving,
+			RttMs:   float64(status.RTT) / float64(time.Millisecond),
+		}
+		// A node of another network looks like any failed dial to the peering.
+		if refusal := s.Membership.Refusal(status.Peer); refusal != nil && v.Reason != "" && entry.State != peerstore.Invalid {
+			v.Reason = strings.ToValidUTF8(refusal.Error(), "?")
+		}
+		if !entry.Expiry.IsZero() {
+			v.Expiry = entry.Expiry.UTC().Format(time.RFC3339)
+		}
+		res.Validators = append(res.Validators, v)
+	}
+	return connect.NewResponse(res), nil
+}
+
+func (s *validatorsService) SetValidators(_ context.Context, req *connect.Request[foggarav1.SetValidatorsRequest]) (*connect.Response[foggarav1.SetValidatorsResponse], error) {
+	set, err := parseValidators(req.Msg.Validators)
+	if err != nil {
+		return nil, err
+	}
+	s.replacing.Lock()
+	defer s.replacing.Unlock()
+	old := map[peerstore.Key]peerstore.Validator{}
+	for _, v := range s.Identity.Validators() {
+		old[v.Key] = v
+	}
+	kept := 0
+	for i, v := range set {
+		before, ok := old[v.Key]
+		if !ok {
+			continue
+		}
+		kept++
+		if !req.Msg.Exact {
+			set[i].Name, set[i].Peer = cmp.Or(v.Name, before.Name), cmp.Or(v.Peer, before.Peer)
+		}
+	}
+	if err := s.Node.SetValidators(set); err != nil {
+		return nil, err
+	}
+	return connect.NewResponse(&foggarav1.SetValidatorsResponse{
+		Validators: uint32(len(set)), Added: uint32(len(set) - kept), Removed: uint32(len(old) - kept),
+	}), nil
+}
+
+func parseValidators(list []*foggarav1.Validator) ([]peerstore.Validator, error) {
+	// An empty request is more often a mistake than a wish to drop every peering.
+	if len(list) == 0 || len(list) > peerstore.MaxValidators {
+		return nil, invalid("the set has %d validators: give 1 to %d", len(list), peerstore.MaxValidators)
+	}
+	set := make([]peerstore.Validator, len(list))
+	for i, v := range list {
+		key, err := peerstore.ParseKey(v.Key)
+		if err != nil {
+			return nil, invalid("validator %d: %w", i+1, err)
+		}
+		set[i] = peerstore.Validator{Key: key, Name: v.Name}
+		if v.PeerId == "" {
+			continue
+		}
+		if set[i].Peer, err = peer.Decode(v.PeerId); err != nil {
+			return nil, invalid("validator %d: %.80q is not a peer ID: copy the one that foggara id prints", i+1, v.PeerId)
+		}
+	}
+	return set, nil
+}
+
+func (s *validatorsService) WaitValidators(ctx context.Context, req *connect.Request[foggarav1.WaitValidatorsRequest]) (*connect.Response[foggarav1.WaitValidatorsResponse], error) {
+	count := -1
+	if req.Msg.Count != nil {
+		count = int(min(*req.Msg.Count, math.MaxInt32))
+	}
+	if err := s.Broadcaster.WaitReachable(ctx, count); err != nil {
+		return nil, err
+	}
+	reachable := s.Broadcaster.ReachableValidatorCount(s.Broadcaster.Targets())
+	return connect.NewResponse(&foggarav1.WaitValidatorsResponse{ReachableValidators: uint32(reachable)}), nil
+}
+
+func (s *validatorsService) RequestBinding(_ context.Context, req *connect.Request[foggarav1.RequestBindingRequest]) (*connect.Response[foggarav1.RequestBindingResponse], error) {
+	key, err := peerstore.Resolve(s.Identity.Validators(), req.Msg.Validator)
+	if err != nil {
+		return nil, err
+	}
+	b := &peerstore.Binding{Network: s.Identity.Network(), Validator: key, Serial: s.Identity.NextSerial(key)}
+	if !req.Msg.Revoke {
+		b.Peer = s.Host.ID()
+	}
+	switch valid := req.Msg.ValidSeconds * float64(time.Second); {
+	case valid == 0:
+	case valid > 0 && valid < math.MaxInt64:
+		b.Expiry = time.Now().Add(time.Duration(valid))
+	default:
+		return nil, invalid("valid_seconds must be positive and under 290 years, or 0 for no expiry")
+	}
+	if err := b.Check(); err != nil {
+		return nil, err
+	}
+	return connect.NewResponse(&foggarav1.RequestBindingResponse{Request: b.SignedBytes()}), nil
+}
+
+func (s *validatorsService) AttachBinding(_ context.Context, req *connect.Request[foggarav1.AttachBindingRequest]) (*connect.Response[foggarav1.AttachBindingResponse], error) {
+	b, err := peerstore.ParseBindingRequest(req.Msg.Request)
+	if err != nil {
+		return nil, err
+	}
+	b.Signature = req.Msg.Signature
+	// Its serial would still beat the binding that works now.
+	if !b.Expiry.IsZero() && !b.Expiry.After(time.Now()) {
+		return nil, invalid("%w before it was attached: make a new request", peerstore.ErrExpired)
+	}
+	if err := s.Node.SetBinding(b); err != nil {
+		return nil, err
+	}
+	if err := s.Identity.View().Self().Err; err != nil && !b.IsRevocation() {
+		return nil, connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("the binding is saved but does not count: %w", err))
+	}
+	return connect.NewResponse(&foggarav1.AttachBindingResponse{}), nil
+}
+
+func (s *validatorsService) ClaimPin(_ context.Context, req *connect.Request[foggarav1.ClaimPinRequest]) (*connect.Response[foggarav1.ClaimPinResponse], error) {
+	key, err := peerstore.Resolve(s.Identity.Validators(), req.Msg.Validator)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Node.ClaimPin(key); err != nil {
+		return nil, err
+	}
+	res := &foggarav1.ClaimPinResponse{Key: key.String()}
+	if err := s.Identity.View().Self().Err; err != nil {
+		res.Warning = err.Error()
+	}
+	return connect.NewResponse(res), nil
+}
