@@ -48,7 +48,7 @@ control socket in its home directory.`,
 		newSendCommand(a),
 		newReceiveCommand(a),
 	)
-	addGroup(root, "Heads and logs")
+	addGroup(root, "Heads and logs", newHeadsCommand(a))
 	addGroup(root, "Experiments")
 	root.AddCommand(newVersionCommand(a))
 	root.InitDefaultCompletionCmd()

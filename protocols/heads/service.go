@@ -28,7 +28,7 @@ var log = logging.Logger("foggara/heads")
 
 var (
 	// ErrClosed reports a service, topic or watcher that is no longer in use.
-	ErrClosed = errors.New("heads: closed")
+	ErrClosed = errors.New("this node has left the topic, or the watcher is closed")
 	// ErrTooManyTopics reports a Join beyond ServiceConfig.MaxTopics.
 	ErrTooManyTopics = errors.New("too many topics")
 	// ErrRejected reports heads that the topic's validator function refused.
@@ -123,7 +123,7 @@ func (s *Service) Join(topic string, opts ...TopicOption) (*Topic, error) {
 		t.unsubscribe() // a Leave is under way
 	}
 	if len(s.Topics()) >= s.cfg.MaxTopics {
-		return nil, fmt.Errorf("%w: this node is on %d, leave one first", ErrTooManyTopics, s.cfg.MaxTopics)
+		return nil, fmt.Errorf("%w: this node is on %d, so leave one or raise the limit", ErrTooManyTopics, s.cfg.MaxTopics)
 	}
 	t := newTopic(s, topic)
 	t.configure(opts)

@@ -133,6 +133,16 @@ func (t *Topic) Latest() []Announcement {
 	return t.core.Latest()
 }
 
+// LatestOf returns origin's latest announcement, and whether one is held.
+func (t *Topic) LatestOf(origin peer.ID) (Announcement, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e := t.core.held.get(origin); e != nil {
+		return e.clone(), true
+	}
+	return Announcement{}, false
+}
+
 // Holders returns the origins whose latest heads include head, this node
 // among them if it announced head. They need not be connected or alive.
 func (t *Topic) Holders(head []byte) []peer.ID {

@@ -75,6 +75,11 @@ func TestFlushWaitsForTheLatestHeads(t *testing.T) {
 		require.NoError(t, n.Flush(t.Context()))
 		require.True(t, n.knows(n.id(), "third"))
 		require.Equal(t, 100*time.Millisecond, time.Since(start))
+		own, ok := n.LatestOf(n.id())
+		require.True(t, ok)
+		require.Equal(t, n.Latest(), []Announcement{own})
+		_, ok = n.LatestOf("stranger")
+		require.False(t, ok)
 	})
 }
 
