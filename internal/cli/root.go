@@ -37,18 +37,22 @@ control socket in its home directory.`,
 	root.SetFlagErrorFunc(usageError)
 
 	addGroup(root, "A node",
+		newInitCommand(a),
+		newRunCommand(a),
+		newIDCommand(a),
 		newStatusCommand(a),
 		newPeersCommand(a),
 		newConnectCommand(a),
 	)
 	addGroup(root, "Validators",
 		newKeyCommand(a),
+		newBindCommand(a),
 		newValidatorsCommand(a),
 		newBroadcastCommand(a),
 		newSendCommand(a),
 		newReceiveCommand(a),
 	)
-	addGroup(root, "Heads and logs", newHeadsCommand(a))
+	addGroup(root, "Heads and logs", newHeadsCommand(a), newLogCommand(a))
 	addGroup(root, "Experiments")
 	root.AddCommand(newVersionCommand(a))
 	root.InitDefaultCompletionCmd()
