@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -46,6 +47,9 @@ func buildAndRun(m *testing.M) int {
 			return 1
 		}
 	}
+	// These tests mostly wait for timeouts, so more run at once than there are cores.
+	_ = flag.Set("test.parallel", "6")
+	flag.Parse()
 	return m.Run()
 }
 
@@ -68,8 +72,14 @@ type process struct {
 // spawn starts the binary in the background. stdin may be nil.
 func spawn(t *testing.T, stdin io.Reader, args ...string) *process {
 	t.Helper()
+	return spawnCommand(t, stdin, exec.Command(binary, args...))
+}
+
+// spawnCommand is spawn for a command that wraps the binary.
+func spawnCommand(t *testing.T, stdin io.Reader, cmd *exec.Cmd) *process {
+	t.Helper()
 	dependOnSources()
-	p := &process{t: t, cmd: exec.Command(binary, args...), done: make(chan struct{})}
+	p := &process{t: t, cmd: cmd, done: make(chan struct{})}
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = stdin, &p.stdout, &p.stderr
 	p.cmd.WaitDelay = time.Second
 	dieWithParent(p.cmd)

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/foggara/foggara/node"
+)
+
+func newRunCommand(a *app) *cobra.Command {
+	var (
+		join    string
+		listen  []string
+		logging node.Logging
+	)
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the node",
+		Long: `Run the node until SIGINT or SIGTERM, and print its multiaddrs. It creates the
+home directory if needed.
+
+The node needs a network: a network.toml in its home, or --join with the
+multiaddr of any member. It then takes that member's network.toml, prints its
+fingerprint and saves it. It never replaces one that it has.`,
+		Example: `  foggara run
+  foggara run --join /dns4/seed.example.org/udp/4747/quic-v1/p2p/12D3KooW...
+  foggara run --listen /ip4/127.0.0.1/tcp/4800 --log-level debug`,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			cfg := node.Config{Control: true}
+			if cfg.Home, err = a.home(); err != nil {
+				return err
+			}
+			if cfg.Listen, err = parseMultiaddrs("--listen", listen); err != nil {
+				return err
+			}
+			if cmd.Flags().Changed("join") {
+				if cfg.Join, err = node.ParsePeerAddr(join); err != nil {
+					return fmt.Errorf("--join: %w", err)
+				}
+			}
+			if err := node.SetupLogging(cfg.Home, logging); err != nil {
+				return err
+			}
+			return a.runNode(cmd.Context(), cfg)
+		},
+	}
+	cmd.Flags().StringVar(&join, "join", "", "the `MULTIADDR` of any member of the network")
+	cmd.Flags().StringArrayVar(&listen, "listen", nil, "a `MULTIADDR` to listen on in this run, in place of the configured ones; repeat it for several")
+	cmd.Flags().StringVar(&logging.Level, "log-level", "", "log at this `LEVEL`: debug, info, warn or error (default: as in config.toml)")
+	cmd.Flags().StringVar(&logging.Format, "log-format", "", "log in this `FORMAT`: text or json (default: as in config.toml)")
+	return cmd
+}
+
+func (a *app) runNode(ctx context.Context, cfg node.Config) error {
+	n, err := node.New(ctx, cfg)
+	if err != nil {
+		if ctx.Err() != nil {
+			// A signal during the start, such as while joining, is a clean stop too.
+			return nil
+		}
+		return err
+	}
+	if err = a.printStart(n); err == nil {
+		<-ctx.Done()
+	}
+	return errors.Join(err, n.Close())
+}
+
+func (a *app) printStart(n *node.Node) error {
+	network := n.Network()
+	if n.Joined() {
+		a.notef("Joined network %q and saved its network.toml, with fingerprint %s", network.Name, network.Fingerprint())
+	}
+	addrs := []string{}
+	var rows [][]string
+	for _, addr := range n.Addrs() {
+		addrs = append(addrs, addr.String())
+		rows = append(rows, row(addr))
+	}
+	return a.print(map[string]any{
+		"peerId": n.ID().String(), "network": network.Name, "fingerprint": network.Fingerprint(), "addrs": addrs,
+	}, rows...)
+}

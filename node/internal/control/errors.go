@@ -1,0 +1,98 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+
+	"connectrpc.com/connect"
+
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/heads"
+)
+
+// errorCodes gives a protocol's errors their codes, so that a handler can
+// return them as they are. The first match wins; no match is "unknown".
+var errorCodes = []struct {
+	code connect.Code
+	errs []error
+}{
+	{connect.CodeCanceled, []error{context.Canceled}},
+	{connect.CodeDeadlineExceeded, []error{context.DeadlineExceeded}},
+	{connect.CodeInvalidArgument, []error{
+		peerstore.ErrInvalidKey, peerstore.ErrUnknownScheme, peerstore.ErrBadSignature, peerstore.ErrAmbiguousName,
+		peerstore.ErrInvalidBinding, peerstore.ErrOtherNetwork, peerstore.ErrOtherPeer,
+		broadcast.ErrSelf, broadcast.ErrTooLarge, broadcast.ErrLane,
+		cascade.ErrInvalid, cascade.ErrTooLarge,
+		heads.ErrName, heads.ErrTooLarge, heads.ErrRejected,
+	}},
+	{connect.CodeNotFound, []error{peerstore.ErrUnknownName, broadcast.ErrNotFound, cascade.ErrNotFound}},
+	{connect.CodeFailedPrecondition, []error{
+		peerstore.ErrSuperseded, broadcast.ErrUnverified, broadcast.ErrNoBinding, broadcast.ErrLaneBusy,
+		cascade.ErrConfig, cascade.ErrNotWriter, cascade.ErrShared, cascade.ErrDiverged, cascade.ErrVersion,
+	}},
+	{connect.CodeOutOfRange, []error{cascade.ErrGap, cascade.ErrPruned}},
+	{connect.CodeAborted, []error{cascade.ErrConflict, cascade.ErrReplaced}},
+	{connect.CodeDataLoss, []error{cascade.ErrDamaged}},
+	{connect.CodeInternal, []error{cascade.ErrStorage}},
+	{connect.CodeResourceExhausted, []error{broadcast.ErrQueueFull, broadcast.ErrLagged, heads.ErrTooManyTopics}},
+	{connect.CodeUnavailable, []error{broadcast.ErrUnreachable, broadcast.ErrClosed, cascade.ErrClosed, heads.ErrClosed}},
+}
+
+// invalid is the error for a malformed request.
+func invalid(format string, args ...any) error {
+	return connect.NewError(connect.CodeInvalidArgument, fmt.Errorf(format, args...))
+}
+
+func errStopping() error {
+	return connect.NewError(connect.CodeUnavailable, errors.New("the daemon is stopping: try again once it runs"))
+}
+
+func reportPanic(_ context.Context, spec connect.Spec, _ http.Header, cause any) error {
+	log.Errorw("a control call panicked", "call", spec.Procedure, "cause", cause, "stack", string(debug.Stack()))
+	return connect.NewError(connect.CodeInternal, fmt.Errorf("the daemon hit a bug (%v): see its log", cause))
+}
+
+// errorMapper applies errorCodes to the result of every call.
+type errorMapper struct{ server context.Context }
+
+func (m errorMapper) withCode(err error) error {
+	if err == nil {
+		return nil
+	}
+	if m.server.Err() != nil {
+		return errStopping()
+	}
+	if coded, ok := errors.AsType[*connect.Error](err); ok {
+		return coded
+	}
+	for _, entry := range errorCodes {
+		for _, target := range entry.errs {
+			if errors.Is(err, target) {
+				return connect.NewError(entry.code, err)
+			}
+		}
+	}
+	return err
+}
+
+func (m errorMapper) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, req connect.AnyRequest) (connect.AnyResponse, error) {
+		res, err := next(ctx, req)
+		return res, m.withCode(err)
+	}
+}
+
+func (m errorMapper) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
+		return m.withCode(next(ctx, conn))
+	}
+}
+
+func (errorMapper) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+	return next
+}

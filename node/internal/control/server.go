@@ -1,0 +1,225 @@
+// Package control serves a node's control API, as gRPC and as JSON.
+//
+// Whoever reaches it speaks as the node, so it listens on a Unix socket for
+// the home's owner, and on TCP only if asked and with a token. It does not
+// encrypt: a TCP listener belongs on loopback or behind a tunnel.
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	stdlog "log"
+	"math"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	logging "github.com/ipfs/go-log/v2"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
+	"github.com/foggara/foggara/internal/socket"
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/heads"
+	"github.com/foggara/foggara/protocols/membership"
+)
+
+var log = logging.Logger("foggara/control")
+
+const (
+	// maxRequestBytes fits a 16 MiB payload in base64.
+	maxRequestBytes = 32 << 20
+	// maxRequestItems bounds the messages or records of one request.
+	maxRequestItems = 1 << 16
+	// A streamed response holds at most maxBatchItems, and at most
+	// maxBatchBytes unless it is a single item.
+	maxBatchItems = 1024
+	maxBatchBytes = 1 << 20
+
+	maxHeaderBytes = 16 << 10
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 5 * time.Minute
+	// closeGrace is how long Close lets calls report that the node is stopping.
+	closeGrace = time.Second
+)
+
+// Backend is the node that the API controls.
+type Backend struct {
+	Host        host.Host
+	Identity    *peerstore.Store
+	Membership  *membership.Service
+	Broadcaster *broadcast.Service
+	Heads       *heads.Service
+	Logs        *cascade.Service
+	// NetworkLogs are the logs of network.toml, followed or not.
+	NetworkLogs []cascade.LogConfig
+	// Node does what involves more than one protocol, or the home directory.
+	Node interface {
+		Addrs() []multiaddr.Multiaddr
+		Warnings() []string
+		Connect(context.Context, multiaddr.Multiaddr) error
+		SetBinding(*peerstore.Binding) error
+		ClaimPin(peerstore.Key) error
+		SetValidators([]peerstore.Validator) error
+	}
+}
+
+// Config says where to listen.
+type Config struct {
+	// Home is the directory of the control socket. Empty means no socket.
+	Home string
+	// TCP is a host:port for a second listener. Empty means none.
+	TCP string
+	// Token is the bearer token that TCP clients must present.
+	Token string
+}
+
+// Server is a running control API.
+type Server struct {
+	ctx     context.Context // ends every call at Close
+	cancel  context.CancelFunc
+	servers []*http.Server
+	tcpAddr net.Addr
+
+	mu      sync.Mutex // keeps calls from starting once Close waits for them
+	calls   sync.WaitGroup
+	workers sync.WaitGroup // listeners, connections, and the helpers of calls
+}
+
+// Serve starts the API. The backend must be ready for every call.
+func Serve(b Backend, cfg Config) (*Server, error) {
+	s := &Server{}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	opts := connect.WithHandlerOptions(
+		connect.WithReadMaxBytes(maxRequestBytes),
+		// Clients offer gzip by default, which only slows a local socket.
+		connect.WithCompressMinBytes(math.MaxInt),
+		connect.WithCodec(jsonCodec("json")),
+		connect.WithCodec(jsonCodec("json; charset=utf-8")),
+		connect.WithInterceptors(errorMapper{s.ctx}),
+		connect.WithRecover(reportPanic),
+	)
+	topics, err := openTopics(b.Heads, cfg.Home)
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	mux := http.NewServeMux()
+	mux.Handle(foggarav1connect.NewNodeServiceHandler(nodeService{b}, opts))
+	mux.Handle(foggarav1connect.NewValidatorsServiceHandler(&validatorsService{Backend: b}, opts))
+	mux.Handle(foggarav1connect.NewMessagesServiceHandler(messagesService{b, &s.workers}, opts))
+	mux.Handle(foggarav1connect.NewHeadsServiceHandler(headsService{b, topics}, opts))
+	mux.Handle(foggarav1connect.NewLogServiceHandler(logService{b}, opts))
+
+	if err := s.listen(cfg, s.track(mux)); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Server) listen(cfg Config, handler http.Handler) error {
+	if cfg.TCP != "" {
+		l, err := listenTCP(cfg.TCP, cfg.Token)
+		if err != nil {
+			return err
+		}
+		s.tcpAddr = l.Addr()
+		s.serve(l, requireToken(cfg.Token, handler))
+	}
+	if cfg.Home != "" {
+		l, err := socket.Listen(cfg.Home)
+		if err != nil {
+			return err
+		}
+		s.serve(l, handler)
+	}
+	return nil
+}
+
+func (s *Server) serve(l net.Listener, handler http.Handler) {
+	srv := &http.Server{
+		Handler:           handler,
+		Protocols:         new(http.Protocols),
+		BaseContext:       func(net.Listener) context.Context { return s.ctx },
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          stdlog.New(debugWriter{}, "", 0),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				s.workers.Add(1)
+			case http.StateClosed, http.StateHijacked:
+				s.workers.Done()
+			}
+		},
+	}
+	srv.Protocols.SetHTTP1(true)
+	srv.Protocols.SetUnencryptedHTTP2(true)
+	s.servers = append(s.servers, srv)
+	s.workers.Go(func() {
+		if err := srv.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+			log.Errorw("the control API stopped listening", "err", err)
+		}
+	})
+}
+
+// track makes Close end each call and wait for it.
+func (s *Server) track(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.mu.Lock()
+		stopping := s.ctx.Err() != nil
+		if !stopping {
+			s.calls.Add(1)
+		}
+		s.mu.Unlock()
+		if stopping {
+			_ = connect.NewErrorWriter().Write(w, r, errStopping())
+			return
+		}
+		defer s.calls.Done()
+		if r.ProtoMajor == 2 {
+			// A call that waits for the client's next request does not watch its context.
+			defer context.AfterFunc(s.ctx, func() { _ = r.Body.Close() })()
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// TCPAddr returns the address of the TCP listener, or nil if there is none.
+func (s *Server) TCPAddr() net.Addr { return s.tcpAddr }
+
+// Close ends every call, removes the socket, and waits for the server's
+// goroutines. Call it before closing the backend.
+func (s *Server) Close() error {
+	s.mu.Lock()
+	s.cancel()
+	s.mu.Unlock()
+
+	grace, cancel := context.WithTimeout(context.Background(), closeGrace)
+	defer cancel()
+	var errs []error
+	for _, srv := range s.servers {
+		// Shutdown flushes the last responses; Close cuts off clients that do not read them.
+		_ = srv.Shutdown(grace)
+		if err := srv.Close(); err != nil && !errors.Is(err, net.ErrClosed) {
+			errs = append(errs, fmt.Errorf("close the control API: %w", err))
+		}
+	}
+	s.calls.Wait()
+	s.workers.Wait()
+	return errors.Join(errs...)
+}
+
+// debugWriter takes the HTTP server's complaints, which any client can cause.
+type debugWriter struct{}
+
+func (debugWriter) Write(line []byte) (int, error) {
+	log.Debugf("%q", line)
+	return len(line), nil
+}
