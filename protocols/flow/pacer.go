@@ -2,6 +2,7 @@ package flow
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -21,6 +22,7 @@ const (
 type Pacer struct {
 	mu    sync.Mutex
 	paths map[network.Conn]*path
+	count atomic.Int64 // of paths
 }
 
 // NewPacer returns a Pacer that knows no path yet.
@@ -33,8 +35,9 @@ func (p *Pacer) join(conn network.Conn) *path {
 	defer p.mu.Unlock()
 	shared := p.paths[conn]
 	if shared == nil {
-		shared = &path{window: newWindow(), turn: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+		shared = &path{pacer: p, turn: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
 		p.paths[conn] = shared
+		p.count.Add(1)
 	}
 	shared.writers++
 	return shared
@@ -45,11 +48,13 @@ func (p *Pacer) leave(conn network.Conn) {
 	defer p.mu.Unlock()
 	if p.paths[conn].writers--; p.paths[conn].writers == 0 {
 		delete(p.paths, conn)
+		p.count.Add(-1)
 	}
 }
 
 // path runs one connection's window.
 type path struct {
+	pacer   *Pacer
 	writers int           // guarded by the Pacer's lock
 	turn    chan struct{} // held by the writer that goes next; waiters queue in order
 	freed   chan struct{}
@@ -79,6 +84,7 @@ func (p *path) await(want int, done <-chan struct{}) int {
 	}
 	for {
 		p.mu.Lock()
+		p.window.open(max(int(p.pacer.count.Load()), 1))
 		now, frame := time.Now(), p.window.frame()
 		early := p.next.Sub(now)
 		open := float64(p.inFlight) < p.window.size

@@ -245,7 +245,7 @@ func (r *Reader) writeSignals() {
 		}
 		signal := signalOf(r.receiver.Report(), r.cfg.Inbox.grant())
 		if !r.askedAt.IsZero() {
-			signal.DelayMicros = uint64(time.Since(r.askedAt).Microseconds())
+			signal.DelayMicros = new(uint64(time.Since(r.askedAt).Microseconds()))
 		}
 		if r.armed {
 			r.lazy.Stop()

@@ -6,14 +6,19 @@ import (
 )
 
 const (
-	firstWindow = 32 << 10
-	minWindow   = 4 << 10
-	maxWindow   = 16 << 20
-	minFrame    = 1 << 10
+	// A path starts with firstWindow, or with its share of firstWindows, since
+	// a broadcast starts all of a node's paths at once.
+	firstWindow  = 32 << 10
+	firstWindows = 256 << 10
+	minWindow    = 2 << 10
+	maxWindow    = 16 << 20
+	minFrame     = 1 << 10
 	// frameTime is how long one paced frame may occupy the path.
 	frameTime = 2 * time.Millisecond
 	// minTarget keeps a scheduler's hiccups from looking like a queue.
 	minTarget = 6 * time.Millisecond
+	// maxJitterTarget bounds the queue that an unsteady path is allowed.
+	maxJitterTarget = 30 * time.Millisecond
 	// baseMemory is how long the shortest round trip is remembered.
 	baseMemory = 10 * time.Second
 	// undershoot takes the window below the path's capacity after a queue was
@@ -34,6 +39,8 @@ type window struct {
 	rotated  time.Time
 	recent   [4]time.Duration // a queue must show in all of them
 	samples  int
+	previous time.Duration
+	jitter   time.Duration // the mean change from one round trip to the next
 
 	roundStart time.Time
 	roundMax   time.Duration
@@ -41,8 +48,8 @@ type window struct {
 	settled    bool // a queue has been seen, so the window no longer doubles
 	shrunkAt   time.Time
 
-	// Delay that shrinking does not cure is not ours: a longer route, jitter,
-	// or somebody else's queue. Until foreignUntil, it counts as the base.
+	// Delay that shrinking does not cure is not ours: a longer route, or
+	// somebody else's queue. Until foreignUntil, it counts as the base.
 	streak       int
 	streakSize   float64
 	streakRTT    time.Duration
@@ -50,15 +57,25 @@ type window struct {
 	foreignUntil time.Time
 }
 
-func newWindow() window { return window{size: firstWindow} }
+// open sizes a window, before its first frame, as one of so many.
+func (w *window) open(paths int) {
+	if w.size == 0 {
+		w.size = float64(min(max(firstWindows/paths, minWindow), firstWindow))
+	}
+}
 
 // base is the round trip without a queue of ours, or 0 before any sample.
 func (w *window) base() time.Duration {
 	return max(min(w.shortest[0], w.shortest[1]), w.foreign)
 }
 
-// target is the queueing delay at which the window shrinks.
-func (w *window) target() time.Duration { return max(minTarget, w.base()/8) }
+// target is the queueing delay at which the window shrinks. A queue changes
+// slowly, so round trips that jump about are allowed more.
+func (w *window) target() time.Duration {
+	return max(w.steadyTarget(), min(8*w.jitter, maxJitterTarget))
+}
+
+func (w *window) steadyTarget() time.Duration { return max(minTarget, w.base()/8) }
 
 // frame is the size of the next frame.
 func (w *window) frame() int {
@@ -78,8 +95,8 @@ func (w *window) spacing(n int) time.Duration {
 // that its receipt covered and that had left while the window was in use.
 func (w *window) observe(now, sent time.Time, rtt time.Duration, used int) {
 	w.remember(now, rtt)
-	if sent.Before(w.shrunkAt) {
-		return // it met the queue that has been answered already
+	if w.size == 0 || sent.Before(w.shrunkAt) {
+		return // no data has left, or it met a queue that has been answered already
 	}
 	w.recent[w.samples%len(w.recent)] = rtt
 	w.samples++
@@ -100,7 +117,7 @@ func (w *window) observe(now, sent time.Time, rtt time.Duration, used int) {
 	switch {
 	case queue <= target:
 		w.streak = 0
-		w.grow(used)
+		w.grow(used, steady)
 	case w.samples >= len(w.recent):
 		w.shrink(now, steady)
 	}
@@ -115,16 +132,20 @@ func (w *window) remember(now time.Time, rtt time.Duration) {
 	default:
 		w.shortest[0] = min(w.shortest[0], rtt)
 	}
+	if w.previous > 0 {
+		w.jitter += ((rtt - w.previous).Abs() - w.jitter) / 64
+	}
+	w.previous = rtt
 	if now.After(w.foreignUntil) {
 		w.foreign = 0
 	}
 }
 
-func (w *window) grow(used int) {
+func (w *window) grow(used int, rtt time.Duration) {
 	// At the path's capacity this adds a quarter of the target to the queue in
 	// each round. When no queue shows for long, the capacity is far above.
 	const patience = 5
-	gain := float64(w.target()) / float64(4*w.base())
+	gain := float64(w.steadyTarget()) / float64(4*rtt)
 	if w.calm > patience {
 		gain *= float64(int(1) << min(w.calm-patience, 8))
 	}
@@ -146,7 +167,7 @@ func (w *window) shrink(now time.Time, rtt time.Duration) {
 	w.shrunkAt, w.samples = now, 0
 	if w.streak > 3 && w.size <= max(w.streakSize/4, minWindow) {
 		w.foreign, w.foreignUntil = rtt, now.Add(baseMemory)
-		w.streak, w.settled, w.roundMax = 0, false, rtt
+		w.streak, w.roundMax = 0, rtt
 		return
 	}
 	w.size = max(w.size*max(undershoot*float64(w.base())/float64(rtt), 0.5), minWindow)

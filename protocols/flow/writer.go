@@ -51,13 +51,14 @@ type Writer struct {
 	sealed  bool
 	dropped bool // the stream ended with items in the queue
 
-	sender  *Sender // nil until Start
-	path    *path   // nil when unpaced
-	credit  uint64
-	total   uint64 // data bytes sent
-	unasked Limits // sent since the last request for a receipt
-	probes  []probe
-	flushes int // Flush calls that wait
+	sender   *Sender // nil until Start
+	path     *path   // nil when unpaced
+	credit   uint64
+	total    uint64 // data bytes sent
+	unasked  Limits // sent since the last request for a receipt
+	probes   []probe
+	sounding bool // the path is yet to be timed while it is empty
+	flushes  int  // Flush calls that wait
 
 	changed chan struct{} // closed when the queue or the ledger shrinks; nil if nobody waits
 }
@@ -128,7 +129,7 @@ func (w *Writer) start(s network.Stream) error {
 	}
 	w.stream, w.sender, w.credit = s, sender, opening.Credit
 	if w.cfg.Pacer != nil {
-		w.path = w.cfg.Pacer.join(s.Conn())
+		w.path, w.sounding = w.cfg.Pacer.join(s.Conn()), true
 	}
 	w.workers.Go(w.readSignals)
 	w.kick()

@@ -18,8 +18,8 @@ func (w *Writer) writeFrames() {
 	for {
 		w.mu.Lock()
 		room := w.room()
-		flush := w.flushes > 0 && w.unasked.Operations > 0
-		if w.err != nil || room == 0 && w.note == nil && !flush {
+		ask := w.sounding || w.flushes > 0 && w.unasked.Operations > 0
+		if w.err != nil || room == 0 && w.note == nil && !ask {
 			w.pumping = false
 			w.mu.Unlock()
 			return
@@ -88,15 +88,18 @@ func (w *Writer) nextFrame(buf *frameBuffer, room, grant int) ([]byte, error) {
 		w.wakeWaiters()
 	}
 
-	ask := w.unasked.Operations >= askFrames || w.flushes > 0 && (size == 0 || w.queue.count == 0)
+	ask := w.sounding || w.unasked.Operations >= askFrames || w.flushes > 0 && (size == 0 || w.queue.count == 0)
 	if w.path == nil {
 		ask = ask || w.unasked.Bytes >= unpacedWindow/4
-	} else if ask = ask || w.queue.count > 0 || w.unasked.Bytes >= uint64(grant); ask {
-		w.probes = append(w.probes, w.path.launch(w.total, int(w.unasked.Bytes)))
+	} else if size > 0 || w.sounding {
+		// A later frame without data is not timed: an earlier receipt could pass for its own.
+		if ask = ask || w.queue.count > 0 || w.unasked.Bytes >= uint64(grant); ask {
+			w.probes = append(w.probes, w.path.launch(w.total, int(w.unasked.Bytes)))
+		}
 	}
 	var flags byte
 	if ask {
-		flags, w.unasked = flagAsk, Limits{}
+		flags, w.unasked, w.sounding = flagAsk, Limits{}, false
 	}
 	return buf.seal(flags, previous, next, size), nil
 }
@@ -142,11 +145,11 @@ func (w *Writer) observe(signal *pb.Signal) error {
 	w.credit = max(w.credit, signal.Credit)
 
 	covered := 0
-	for covered < len(w.probes) && w.probes[covered].total <= w.sender.Report().ReceivedBytes {
+	for signal.DelayMicros != nil && covered < len(w.probes) && w.probes[covered].total <= w.sender.Report().ReceivedBytes {
 		covered++
 	}
 	if covered > 0 {
-		delay := time.Duration(min(signal.DelayMicros, uint64(unknownDelay/time.Microsecond))) * time.Microsecond
+		delay := time.Duration(min(*signal.DelayMicros, uint64(unknownDelay/time.Microsecond))) * time.Microsecond
 		w.path.settle(w.probes[:covered], delay)
 		w.probes = w.probes[covered:]
 	}

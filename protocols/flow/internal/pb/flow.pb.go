@@ -37,8 +37,9 @@ type Signal struct {
 	ReceivedBytes uint64 `protobuf:"varint,5,opt,name=received_bytes,json=receivedBytes,proto3" json:"received_bytes,omitempty"`
 	// The sum of data lengths that the writer may reach.
 	Credit uint64 `protobuf:"varint,6,opt,name=credit,proto3" json:"credit,omitempty"`
-	// How long ago the last frame that asked for a receipt arrived.
-	DelayMicros uint64 `protobuf:"varint,7,opt,name=delay_micros,json=delayMicros,proto3" json:"delay_micros,omitempty"`
+	// How long ago the last frame that asked for a receipt arrived. Absent if
+	// none has arrived since the signal before.
+	DelayMicros *uint64 `protobuf:"varint,7,opt,name=delay_micros,json=delayMicros,proto3,oneof" json:"delay_micros,omitempty"`
 	// A small message of the application's, outside flow control.
 	Note          []byte `protobuf:"bytes,8,opt,name=note,proto3,oneof" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -118,8 +119,8 @@ func (x *Signal) GetCredit() uint64 {
 }
 
 func (x *Signal) GetDelayMicros() uint64 {
-	if x != nil {
-		return x.DelayMicros
+	if x != nil && x.DelayMicros != nil {
+		return *x.DelayMicros
 	}
 	return 0
 }
@@ -135,16 +136,17 @@ var File_protocols_flow_internal_pb_flow_proto protoreflect.FileDescriptor
 
 const file_protocols_flow_internal_pb_flow_proto_rawDesc = "" +
 	"\n" +
-	"%protocols/flow/internal/pb/flow.proto\x12\x0ffoggara.flow.v1\"\xe8\x01\n" +
+	"%protocols/flow/internal/pb/flow.proto\x12\x0ffoggara.flow.v1\"\xfe\x01\n" +
 	"\x06Signal\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\fR\x05epoch\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x10\n" +
 	"\x03seq\x18\x03 \x01(\x04R\x03seq\x12\x16\n" +
 	"\x06digest\x18\x04 \x01(\fR\x06digest\x12%\n" +
 	"\x0ereceived_bytes\x18\x05 \x01(\x04R\rreceivedBytes\x12\x16\n" +
-	"\x06credit\x18\x06 \x01(\x04R\x06credit\x12!\n" +
-	"\fdelay_micros\x18\a \x01(\x04R\vdelayMicros\x12\x17\n" +
-	"\x04note\x18\b \x01(\fH\x00R\x04note\x88\x01\x01B\a\n" +
+	"\x06credit\x18\x06 \x01(\x04R\x06credit\x12&\n" +
+	"\fdelay_micros\x18\a \x01(\x04H\x00R\vdelayMicros\x88\x01\x01\x12\x17\n" +
+	"\x04note\x18\b \x01(\fH\x01R\x04note\x88\x01\x01B\x0f\n" +
+	"\r_delay_microsB\a\n" +
 	"\x05_noteB7Z5github.com/foggara/foggara/protocols/flow/internal/pbb\x06proto3"
 
 var (
