@@ -22,11 +22,17 @@ const (
 )
 
 // place is something of which handshakes are counted: a reserved endpoint (with
-// port 0, a whole IP address), a subnet, or the open places as a whole.
+// port 0, a whole IP address), a subnet, or with neither the open places as a whole.
 type place struct {
 	reserved netip.AddrPort
 	subnet   netip.Prefix
-	open     bool
+	// QUIC has open places of its own, since idle TCP connections are so cheap.
+	quic bool
+}
+
+func openPlaces(from netip.AddrPort) (all, near place) {
+	quic := from.Port() != 0
+	return place{quic: quic}, place{quic: quic, subnet: subnet(from.Addr())}
 }
 
 // handshakes admits connections whose peer is not known yet.
@@ -65,7 +71,7 @@ func (h *handshakes) enter(from netip.AddrPort) (leave func(), err error) {
 			return h.take(p), nil
 		}
 	}
-	all, near := place{open: true}, place{subnet: subnet(from.Addr())}
+	all, near := openPlaces(from)
 	if h.used[all] >= openHandshakes+2*h.validators ||
 		h.used[near] >= subnetHandshakes+h.validators && !from.Addr().IsLoopback() {
 		return nil, fmt.Errorf("too many handshakes in progress to admit %s: %w", from.Addr(), network.ErrResourceLimitExceeded)
@@ -101,12 +107,12 @@ func (m *Manager) VerifySourceAddress(addr net.Addr) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, at := range []netip.AddrPort{from, anyPort(from)} {
-		if places := h.reserved[at]; places > 0 {
-			return h.used[place{reserved: at}] >= places/2
+		if used, places := h.used[place{reserved: at}], h.reserved[at]; used < places {
+			return used >= places/2
 		}
 	}
-	return h.used[place{open: true}] >= openHandshakes/2+h.validators ||
-		h.used[place{subnet: subnet(from.Addr())}] >= (subnetHandshakes+h.validators)/2
+	all, near := openPlaces(from)
+	return h.used[all] >= openHandshakes/2+h.validators || h.used[near] >= (subnetHandshakes+h.validators)/2
 }
 
 // endpoint returns addr's IP address, and its port if that identifies the peer:

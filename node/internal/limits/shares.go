@@ -22,7 +22,7 @@ var (
 	trustedShare  = share(16, TrustedStreams, 512<<20)
 	// libp2p's own protocols need few streams, and some allocate a whole
 	// message on reading its length.
-	builtinShare = share(0, 16, 64<<20)
+	builtinShare = share(0, 8, 64<<20)
 )
 
 func share(conns, streams int, memory int64) rcmgr.Limit {

@@ -1,0 +1,98 @@
+package tomlfile
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+type document struct {
+	Name  string   `toml:"name"`
+	Tags  []string `toml:"tags"`
+	Table struct {
+		Count int  `toml:"count"`
+		On    bool `toml:"on"`
+	} `toml:"table"`
+	Items []struct {
+		Key   string `toml:"key"`
+		Parts []struct {
+			Size float64 `toml:"size"`
+		} `toml:"parts"`
+	} `toml:"items"`
+}
+
+const sample = `name = "a"
+tags = [
+  "x",
+  "y",
+]
+[table]
+count = 1
+[[items]]
+key = "first"
+parts = [
+  { size = 1 },
+  { size = 2 },
+]
+[[items]]
+[[items.parts]]
+[[items.parts]]
+SIZE = 3
+`
+
+func TestEveryValueHasItsLine(t *testing.T) {
+	for _, data := range []string{sample, "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n")} {
+		f, err := Decode("f.toml", []byte(data), &document{})
+		require.NoError(t, err)
+		for path, line := range map[string]int{
+			"name": 1, "tags.1": 4, "table.count": 7, "table.on": 6, "items.0.key": 9, "items.0.parts.1.size": 12,
+			"items.1.key": 14, "items.1.parts.1.size": 17, "absent": 0,
+		} {
+			require.Equal(t, line, f.Line(path), path)
+		}
+		err = f.Errorf("tags.1", "bad \x1b[0m\n: %w", fs.ErrInvalid)
+		require.EqualError(t, err, `f.toml:4: bad \x1b[0m\n: invalid argument`)
+		require.ErrorIs(t, err, fs.ErrInvalid)
+	}
+}
+
+func TestMistakesNameLineAndRemedy(t *testing.T) {
+	for data, want := range map[string]string{
+		"\nnmae = 1":                 `f.toml:2: unknown key "nmae": remove it, or use one of items, name, table, tags`,
+		"[table]\ncuont = 1":         `f.toml:2: unknown key "table.cuont": remove it, or use one of count, on`,
+		"[tabel]\ncount = 1":         `f.toml:1: unknown key "tabel"`,
+		"[[items]]\n\ntags = []":     `f.toml:3: unknown key "items.tags": move tags above the first [table]`,
+		"tags = 'x'":                 `f.toml:1: tags has the wrong type: write a list of quoted texts`,
+		"[table]\non = 'yes'":        `f.toml:2: table.on has the wrong type: write true or false`,
+		"[table]\ncount = '1'":       `f.toml:2: table.count has the wrong type: write a whole number`,
+		"items = ['a']":              `f.toml:1: items has the wrong type: write each one under its own [[items]]`,
+		"name = 'a'\nName = 'b'":     `f.toml:2: name is already set on line 1`,
+		"name = 'a'\nname = 'b'":     `f.toml:2: not valid TOML`,
+		"\n\nname = \u201ca\u201d\n": `f.toml:3: not valid TOML`,
+		"name = '\xff'":              `f.toml: the file is not UTF-8`,
+	} {
+		_, err := Decode("f.toml", []byte(data), &document{})
+		require.ErrorContains(t, err, want, data)
+	}
+}
+
+func TestLargeFileIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "big.toml")
+	require.NoError(t, os.WriteFile(path, make([]byte, MaxSize+1), 0o600))
+	_, err := Read(path)
+	require.ErrorContains(t, err, "larger than 8 MiB")
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add([]byte(sample))
+	f.Add([]byte("table.count = 1\nitems = [{key = 'a', parts = [{}]}]\n[x.'y']"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if _, err := Decode("f.toml", data, &document{}); err != nil {
+			require.Regexp(t, `^f\.toml[^\n\x1b]*$`, err.Error())
+		}
+	})
+}

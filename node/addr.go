@@ -1,0 +1,110 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/foggara/foggara/internal/text"
+)
+
+// ParsePeerAddr parses the multiaddr of another node, which ends in /p2p/ID.
+func ParsePeerAddr(s string) (multiaddr.Multiaddr, error) {
+	return parseAddr(s, "/dns4/HOST/udp/4747/quic-v1/p2p/PEER_ID", checkPeerAddr)
+}
+
+func parseListenAddr(s string) (multiaddr.Multiaddr, error) {
+	return parseAddr(s, "/ip4/0.0.0.0/udp/4747/quic-v1 or /ip4/0.0.0.0/tcp/4747", checkListenAddr)
+}
+
+func parseAnnounceAddr(s string) (multiaddr.Multiaddr, error) {
+	return parseAddr(s, "/dns4/HOST/udp/4747/quic-v1 or /ip4/IP/tcp/4747", checkAnnounceAddr)
+}
+
+func parseAddr(s, form string, check func(multiaddr.Multiaddr) error) (multiaddr.Multiaddr, error) {
+	addr, err := multiaddr.NewMultiaddr(strings.TrimSpace(s))
+	if err != nil {
+		cause := err.Error()
+		if _, rest, ok := strings.Cut(cause, `": `); ok {
+			cause = rest // the part before it repeats s
+		}
+		return nil, fmt.Errorf("%q is not a multiaddr (%s): write it as %s", s, text.Clean(cause), form)
+	}
+	return addr, check(addr)
+}
+
+func checkPeerAddr(addr multiaddr.Multiaddr) error {
+	switch transport, id := peer.SplitAddr(addr); {
+	case id == "":
+		return fmt.Errorf("%q names no peer: end it in /p2p/PEER_ID, as foggara status prints it on that node", addr)
+	case len(transport) == 0:
+		return fmt.Errorf("%q has no address: put one in front, as in /dns4/HOST/udp/4747/quic-v1", addr)
+	default:
+		return checkTransport(transport)
+	}
+}
+
+func checkListenAddr(addr multiaddr.Multiaddr) error {
+	if _, err := manet.ToIP(addr); err != nil {
+		return fmt.Errorf("%q does not start with an IP address: listen on /ip4/0.0.0.0, and put a DNS name under announce", addr)
+	}
+	return checkOwnAddr(addr)
+}
+
+func checkAnnounceAddr(addr multiaddr.Multiaddr) error {
+	if manet.IsIPUnspecified(addr) {
+		return fmt.Errorf("nobody can dial %q: announce this machine's public IP address or DNS name", addr)
+	}
+	return checkOwnAddr(addr)
+}
+
+func checkOwnAddr(addr multiaddr.Multiaddr) error {
+	if _, id := peer.SplitAddr(addr); id != "" {
+		return fmt.Errorf("%q is this node's own address and needs no peer ID: remove /p2p/%s", addr, id)
+	}
+	return checkTransport(addr)
+}
+
+// checkTransport refuses the usual slips. It lets other transports pass, since
+// an application may add its own.
+func checkTransport(addr multiaddr.Multiaddr) error {
+	if len(addr) == 0 {
+		return errors.New("a multiaddr is empty: remove it")
+	}
+	switch addr[len(addr)-1].Code() {
+	case multiaddr.P_UDP, multiaddr.P_QUIC:
+		return fmt.Errorf("%q names no usable transport: write /quic-v1 after the UDP port", addr)
+	case multiaddr.P_IP4, multiaddr.P_IP6, multiaddr.P_DNS, multiaddr.P_DNS4, multiaddr.P_DNS6:
+		return fmt.Errorf("%q has no port: add /udp/4747/quic-v1 or /tcp/4747", addr)
+	}
+	return nil
+}
+
+func checkEach(addrs []multiaddr.Multiaddr, check func(multiaddr.Multiaddr) error) error {
+	for _, addr := range addrs {
+		if err := check(addr); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func parsePeerID(s string) (peer.ID, error) {
+	id, err := peer.Decode(strings.TrimSpace(s))
+	if err != nil {
+		return "", fmt.Errorf("%q is not a peer ID: copy it from foggara id on that node", s)
+	}
+	return id, nil
+}
+
+func stringsOf[T fmt.Stringer](values []T) []string {
+	var out []string
+	for _, v := range values {
+		out = append(out, v.String())
+	}
+	return out
+}

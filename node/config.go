@@ -1,0 +1,164 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/heads"
+)
+
+// DefaultMaxPeers is the default of Config.MaxPeers.
+const DefaultMaxPeers = 256
+
+// Config describes a node. A zero field takes its value from the home's
+// config.toml, and failing that its default.
+type Config struct {
+	// Home is the node's directory, which New makes if need be. Empty keeps
+	// everything in memory.
+	Home string
+	// Network is used in place of the home's network.toml, and is not saved.
+	Network *Network
+	// Join is the address of any member. A node with no network takes that
+	// peer's and saves it; for any other it is one more bootstrap peer.
+	Join multiaddr.Multiaddr
+	// NodeKey decides the peer ID. It is not saved, and must match the home's
+	// key if there is one. The default is the home's key, or a new one.
+	NodeKey crypto.PrivKey
+
+	// Binding, Signer and Pinned are three ways to make the node a validator;
+	// set at most one. The home keeps the result. Binding was signed elsewhere,
+	// for the ID of InitHome or NodeKey.
+	Binding *peerstore.Binding
+	// Signer signs a binding during New, unless the home already has one for its
+	// key: a restart does not take a key back from the node that it moved to.
+	Signer peerstore.Signer
+	// Pinned is a key that the validator set pins to this node.
+	Pinned peerstore.Key
+
+	// Listen must all succeed. The default is QUIC and TCP on every IPv4
+	// interface: with a home on DefaultPort if it is free, else on any port. An
+	// empty list that is not nil listens nowhere.
+	Listen []multiaddr.Multiaddr
+	// Announce replaces the addresses that the node gives to others.
+	Announce []multiaddr.Multiaddr
+	// Bootstrap adds to the network's bootstrap peers.
+	Bootstrap []multiaddr.Multiaddr
+	// MaxPeers bounds the connected peers that are not validators, writers of
+	// the network's logs, or Trusted.
+	MaxPeers int
+	// Trusted peers, such as one's own followers, are never trimmed or crowded
+	// out, and displace strangers at this node's logs.
+	Trusted []peer.ID
+	// NoDHT turns discovery off. The node then connects only to bootstrap peers,
+	// validators, feeders, and peers that it has met before.
+	NoDHT bool
+	// NoFollow opens none of the network's logs, and SkipLogs leaves out some.
+	// A log that the home already stores stays open.
+	NoFollow bool
+	SkipLogs []string
+	// RetainBytes is the size limit of each of the network's logs that sets none.
+	RetainBytes uint64
+
+	// Grace is how long a key that leaves the validator set still counts.
+	Grace time.Duration
+	// Broadcast, Heads and Cascade tune the protocols. The node sets Network and
+	// Dir in them, and fills in the pacer, discovery and peer filters if nil.
+	Broadcast broadcast.Config
+	Heads     heads.ServiceConfig
+	Cascade   cascade.Config
+
+	// Control serves the control API on a socket in Home.
+	Control bool
+	// ControlTCP is a host:port on which it is served too, to clients that
+	// present ControlToken. config.toml sets it only when Control is on.
+	ControlTCP, ControlToken string
+	// HTTP is a host:port for /metrics, /healthz and /readyz, and with Pprof for
+	// /debug/pprof/. It asks for no password.
+	HTTP  string
+	Pprof bool
+
+	// Libp2p options win over the node's own.
+	Libp2p []libp2p.Option
+}
+
+func (c *Config) check() error {
+	claims := 0
+	for _, set := range []bool{c.Binding != nil, c.Signer != nil, !c.Pinned.IsZero()} {
+		if set {
+			claims++
+		}
+	}
+	switch {
+	case claims > 1:
+		return errors.New("a node speaks for one validator: set only one of Binding, Signer and Pinned")
+	case c.Control && c.Home == "":
+		return errors.New("the control socket lives in the home: set Home, or turn Control off")
+	case c.MaxPeers < 0:
+		return fmt.Errorf("MaxPeers is %d: set 1 or more, or 0 for the default", c.MaxPeers)
+	case c.Join != nil:
+		if err := checkPeerAddr(c.Join); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(checkEach(c.Listen, checkListenAddr), checkEach(c.Announce, checkAnnounceAddr), checkBootstrap(c.Bootstrap))
+}
+
+// fill takes from file whatever c leaves zero.
+func (c *Config) fill(file *Config) {
+	orList(&c.Listen, file.Listen)
+	orList(&c.Announce, file.Announce)
+	orList(&c.Bootstrap, file.Bootstrap)
+	orList(&c.Trusted, file.Trusted)
+	orList(&c.SkipLogs, file.SkipLogs)
+	or(&c.MaxPeers, cmp.Or(file.MaxPeers, DefaultMaxPeers))
+	or(&c.NoDHT, file.NoDHT)
+	or(&c.NoFollow, file.NoFollow)
+	or(&c.RetainBytes, file.RetainBytes)
+	or(&c.Grace, file.Grace)
+	or(&c.HTTP, file.HTTP)
+	or(&c.Pprof, file.Pprof)
+	if c.Control {
+		or(&c.ControlTCP, file.ControlTCP)
+	}
+
+	or(&c.Broadcast.QueueMessages, file.Broadcast.QueueMessages)
+	or(&c.Broadcast.QueueBytes, file.Broadcast.QueueBytes)
+	or(&c.Broadcast.InboxBytes, file.Broadcast.InboxBytes)
+	or(&c.Broadcast.RateLimit, file.Broadcast.RateLimit)
+	or(&c.Broadcast.Heartbeat, file.Broadcast.Heartbeat)
+	or(&c.Broadcast.Timeout, file.Broadcast.Timeout)
+	or(&c.Broadcast.FlushTimeout, file.Broadcast.FlushTimeout)
+
+	or(&c.Heads.MaxTopics, file.Heads.MaxTopics)
+	or(&c.Heads.MaxOrigins, file.Heads.MaxOrigins)
+	or(&c.Heads.MaxBytes, file.Heads.MaxBytes)
+	or(&c.Heads.Fanout, file.Heads.Fanout)
+	or(&c.Heads.TTL, file.Heads.TTL)
+	or(&c.Heads.SeenIDs, file.Heads.SeenIDs)
+	or(&c.Heads.AnnounceInterval, file.Heads.AnnounceInterval)
+	or(&c.Heads.RepairInterval, file.Heads.RepairInterval)
+
+	or(&c.Cascade.MaxFollowers, file.Cascade.MaxFollowers)
+	or(&c.Cascade.MaxAbsentSlots, file.Cascade.MaxAbsentSlots)
+	or(&c.Cascade.LagCap, file.Cascade.LagCap)
+	or(&c.Cascade.SlotExpiry, file.Cascade.SlotExpiry)
+	or(&c.Cascade.Timeout, file.Cascade.Timeout)
+}
+
+func or[T comparable](field *T, fallback T) { *field = cmp.Or(*field, fallback) }
+
+func orList[T any](field *[]T, fallback []T) {
+	if *field == nil {
+		*field = fallback
+	}
+}

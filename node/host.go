@@ -1,0 +1,98 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
+	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/node/internal/limits"
+	"github.com/foggara/foggara/protocols/flow"
+)
+
+// startHost builds the host and listens.
+func (n *Node) startHost() error {
+	var err error
+	if n.limits, err = limits.New(n.cfg.MaxPeers); err != nil {
+		return err
+	}
+	n.onClose(n.limits.Close) // the host closes it too, unless it was given another
+	var extra []multiaddr.Multiaddr
+	n.host, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, func(c *libp2p.Config) error {
+		extra, c.ListenAddrs = c.ListenAddrs, []multiaddr.Multiaddr{}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("cannot build the libp2p host: %w", err)
+	}
+	n.onClose(n.host.Close)
+
+	switch {
+	case extra != nil:
+		return listen(n.host.Network(), extra)
+	case n.cfg.Listen != nil:
+		return listen(n.host.Network(), n.cfg.Listen)
+	case n.home.dir == "":
+		_, err := listenAnywhere(n.host.Network(), 0)
+		return err
+	}
+	addrs, err := listenAnywhere(n.host.Network(), DefaultPort)
+	if err != nil {
+		return err
+	}
+	return n.home.saveConfig(Config{Listen: addrs})
+}
+
+// hostDefaults fills in what the application's options left open.
+func (n *Node) hostDefaults(c *libp2p.Config) error {
+	if c.PeerKey != nil && !c.PeerKey.Equals(n.home.key) {
+		return errors.New("libp2p.Identity would change the node's peer ID: pass the key as Config.NodeKey")
+	}
+	c.PeerKey = n.home.key
+	if c.UserAgent == "" {
+		c.UserAgent = "foggara"
+	}
+	if c.ResourceManager == nil {
+		c.ResourceManager = n.limits
+	}
+	if c.AddrsFactory == nil && len(n.cfg.Announce) > 0 {
+		c.AddrsFactory = func([]multiaddr.Multiaddr) []multiaddr.Multiaddr { return slices.Clone(n.cfg.Announce) }
+	}
+	// A relayed connection cannot carry lanes.
+	if !c.RelayCustom {
+		c.RelayCustom, c.Relay = true, false
+	}
+	// libp2p's collectors are global, so nodes in one process would mix theirs.
+	if c.PrometheusRegisterer == nil {
+		c.DisableMetrics = true
+	}
+	// Starting before the other validators looks like a black hole, and would
+	// stop the node from dialling them. A custom nil turns the detectors off.
+	c.CustomUDPBlackHoleSuccessCounter, c.CustomIPv6BlackHoleSuccessCounter = true, true
+
+	var opts []libp2p.Option
+	if c.Transports == nil {
+		// With SO_REUSEPORT, crossed dials fail and a port in use goes unnoticed.
+		opts = append(opts, libp2p.Transport(quic.NewTransport), libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()))
+	}
+	if c.Muxers == nil {
+		opts = append(opts, flow.Muxer())
+	}
+	if err := c.Apply(opts...); err != nil || c.ConnManager != nil {
+		return err
+	}
+	// Trimming keeps room below MaxPeers, so that eviction is the exception.
+	// It counts only unprotected peers, whatever the size of the set.
+	keep := max(n.cfg.MaxPeers/2, 1)
+	trimmer, err := connmgr.NewConnManager(keep, keep+1, connmgr.WithGracePeriod(30*time.Second))
+	if err == nil {
+		c.ConnManager = trimmer
+	}
+	return err
+}

@@ -1,0 +1,83 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+
+	logging "github.com/ipfs/go-log/v2"
+	"github.com/libp2p/go-libp2p/gologshim"
+)
+
+var log = logging.Logger("foggara/node")
+
+// Logging says what a process logs to stderr.
+type Logging struct {
+	// Level is debug, info (the default), warn or error, for Foggara's loggers.
+	// Other go-log loggers follow as in "info,dht=debug"; libp2p's stay at error.
+	Level string
+	// Format is text (the default) or json.
+	Format string
+}
+
+// SetupLogging configures go-log/v2, and sends libp2p's logs through it. Fields
+// left empty come from GOLOG_LOG_LEVEL and GOLOG_LOG_FMT, then from the
+// config.toml of home, which may be empty. Logging belongs to the process, so New
+// leaves it alone: call this first, or set up go-log yourself.
+func SetupLogging(home string, l Logging) error {
+	file, err := (&Home{dir: home}).settings()
+	if err != nil {
+		return err
+	}
+	cfg := logging.GetConfig()
+	if l.Format != "" || os.Getenv("GOLOG_LOG_FMT") == "" {
+		if cfg.Format, err = parseLogFormat(cmp.Or(l.Format, file.logging.Format)); err != nil {
+			return err
+		}
+	}
+	if l.Level != "" || os.Getenv("GOLOG_LOG_LEVEL") == "" {
+		if cfg.SubsystemLevels, err = parseLogLevels(cmp.Or(l.Level, file.logging.Level)); err != nil {
+			return err
+		}
+	}
+	logging.SetupLogging(cfg)
+	gologshim.SetDefaultHandler(logging.SlogHandler())
+	return nil
+}
+
+func parseLogFormat(s string) (logging.LogFormat, error) {
+	switch strings.ToLower(strings.TrimSpace(s)) {
+	case "", "text":
+		return logging.PlaintextOutput, nil
+	case "json":
+		return logging.JSONOutput, nil
+	}
+	return 0, fmt.Errorf("unknown log format %q: use text or json", s)
+}
+
+// parseLogLevels returns the level of each logger that s speaks of.
+func parseLogLevels(s string) (map[string]logging.LogLevel, error) {
+	own, levels := logging.LevelInfo, map[string]logging.LogLevel{}
+	for _, part := range strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == ' ' }) {
+		name, word, named := strings.Cut(part, "=")
+		if !named {
+			word = name
+		}
+		level, err := logging.Parse(strings.ToLower(word))
+		if err != nil {
+			return nil, fmt.Errorf("unknown log level %q: use debug, info, warn or error", word)
+		}
+		if named {
+			levels[name] = level
+		} else {
+			own = level
+		}
+	}
+	for _, name := range logging.GetSubsystems() {
+		if _, set := levels[name]; !set && strings.HasPrefix(name, "foggara/") {
+			levels[name] = own
+		}
+	}
+	return levels, nil
+}

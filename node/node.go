@@ -1,0 +1,159 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/foggara/foggara/node/internal/limits"
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/heads"
+	"github.com/foggara/foggara/protocols/membership"
+)
+
+// Node is a running node. It is safe for concurrent use. What its methods return
+// belongs to it: close the Node, not its parts.
+type Node struct {
+	cfg         Config
+	home        *Home
+	network     *Network
+	description []byte // network.toml, as served to joiners
+	joined      bool
+
+	limits      *limits.Manager
+	host        host.Host
+	identity    *peerstore.Store
+	membership  *membership.Service
+	pubsub      *pubsub.PubSub
+	heads       *heads.Service
+	logs        *cascade.Service
+	broadcaster *broadcast.Service
+	httpAddr    net.Addr
+
+	warnings warnings
+	claimMu  sync.Mutex // keeps the saved claim in the order of the store's
+
+	closers   []func() error // run last to first
+	closeOnce sync.Once
+	closeErr  error
+}
+
+// New starts a node, and returns once it listens and serves. It waits for no
+// peer, except that a node with only Config.Join keeps asking that peer for the
+// network until ctx ends. After New, ctx has no effect.
+func New(ctx context.Context, cfg Config) (*Node, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	n := &Node{cfg: cfg}
+	if err := n.start(ctx); err != nil {
+		_ = n.Close()
+		return nil, err
+	}
+	log.Infow("started", "peer", n.ID(), "network", n.network.Name)
+	return n, nil
+}
+
+// ID returns the node's peer ID.
+func (n *Node) ID() peer.ID { return n.home.id }
+
+// Addrs returns the addresses at which others can dial the node, each ending in
+// /p2p/ID. QUIC comes first.
+func (n *Node) Addrs() []multiaddr.Multiaddr {
+	addrs := n.host.Addrs()
+	if len(addrs) == 0 {
+		return nil
+	}
+	addrs, _ = peer.AddrInfoToP2pAddrs(&peer.AddrInfo{ID: n.ID(), Addrs: addrs})
+	rank := func(addr multiaddr.Multiaddr) (r int) {
+		if _, err := addr.ValueForProtocol(multiaddr.P_QUIC_V1); err != nil {
+			r += 2
+		}
+		if !manet.IsIPLoopback(addr) {
+			r++
+		}
+		return r
+	}
+	slices.SortStableFunc(addrs, func(a, b multiaddr.Multiaddr) int { return rank(a) - rank(b) })
+	return addrs
+}
+
+// Network returns a copy of the network as it was at the start. Identity has the
+// current validator set.
+func (n *Node) Network() *Network { return n.network.clone() }
+
+// Joined reports whether New took the network from the peer at Config.Join. If
+// so, show its Fingerprint, since only that peer vouches for it.
+func (n *Node) Joined() bool { return n.joined }
+
+// Host returns the libp2p host, on which an application may run its own protocols.
+func (n *Node) Host() host.Host { return n.host }
+
+// PubSub returns the gossipsub instance that carries heads. Other topics may share it.
+func (n *Node) PubSub() *pubsub.PubSub { return n.pubsub }
+
+// Identity returns the registry of validators and their peers.
+func (n *Node) Identity() *peerstore.Store { return n.identity }
+
+// Membership returns the service that knows which peers are on this network.
+func (n *Node) Membership() *membership.Service { return n.membership }
+
+// Broadcaster returns the service that sends and receives validators' messages.
+func (n *Node) Broadcaster() *broadcast.Service { return n.broadcaster }
+
+// Heads returns the service that gossips heads.
+func (n *Node) Heads() *heads.Service { return n.heads }
+
+// Logs returns the service that writes, follows and feeds logs.
+func (n *Node) Logs() *cascade.Service { return n.logs }
+
+// SetValidators replaces the validator set, on this node only. With a home, the
+// replacement survives a restart.
+func (n *Node) SetValidators(set []peerstore.Validator) error { return n.identity.SetValidators(set) }
+
+// Close flushes queued messages for a bounded time, stops everything, and frees
+// the home. Further calls return the first one's result.
+func (n *Node) Close() error {
+	n.closeOnce.Do(func() {
+		var errs []error
+		for _, closePart := range slices.Backward(n.closers) {
+			errs = append(errs, closePart())
+		}
+		if err := errors.Join(errs...); err != nil {
+			n.closeErr = fmt.Errorf("closing the node: %w", err)
+		}
+	})
+	return n.closeErr
+}
+
+// onClose is for use during New only.
+func (n *Node) onClose(closePart func() error) { n.closers = append(n.closers, closePart) }
+
+// spawn runs tasks until Close comes to them: after what was started later, and
+// before what was started earlier.
+func (n *Node) spawn(tasks ...func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	for _, task := range tasks {
+		running.Go(func() { task(ctx) })
+	}
+	n.onClose(func() error {
+		cancel()
+		running.Wait()
+		return nil
+	})
+}

@@ -1,0 +1,200 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/foggara/foggara/internal/tomlfile"
+	"github.com/foggara/foggara/node/internal/control"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/flow"
+	"github.com/foggara/foggara/protocols/heads"
+	"github.com/foggara/foggara/protocols/membership"
+)
+
+// start assembles the node. Close undoes it in reverse, from any point.
+func (n *Node) start(ctx context.Context) error {
+	if err := n.openHome(); err != nil {
+		return err
+	}
+	if err := n.readNetwork(); err != nil {
+		return err
+	}
+	remembered, err := n.loadMemory()
+	if err != nil {
+		return err
+	}
+	if err := n.startHost(); err != nil {
+		return err
+	}
+	if n.network == nil {
+		if err := n.fetchNetwork(ctx); err != nil {
+			return err
+		}
+	}
+	if err := n.startProtocols(); err != nil {
+		return err
+	}
+	n.spawn(remembered.record, remembered.recall)
+	n.startBootstrap()
+	if err := n.startHTTP(); err != nil {
+		return err
+	}
+	return n.startControl()
+}
+
+// openHome locks the home, and takes the settings and the node key from it.
+func (n *Node) openHome() error {
+	n.home = &Home{}
+	if n.cfg.Home != "" {
+		home, unlock, err := takeHome(n.cfg.Home)
+		if err != nil {
+			return err
+		}
+		n.home = home
+		n.onClose(unlock)
+	}
+	file, err := n.home.settings()
+	if err != nil {
+		return err
+	}
+	n.cfg.fill(&file.Config)
+	if n.cfg.ControlTCP != "" && n.cfg.ControlToken == "" && file.tokenFile != "" {
+		if n.cfg.ControlToken, err = file.token(n.home.dir); err != nil {
+			return err
+		}
+	}
+	n.warnings.set("node key", n.home.keyWarning())
+	switch {
+	case n.cfg.NodeKey != nil:
+		return n.home.useKey(n.cfg.NodeKey)
+	case n.home.key == nil && n.home.has(formatName):
+		return fmt.Errorf("%w in %s, which has been used before: restore %s, or run foggara init to become a new peer",
+			ErrNoHome, n.home.dir, keyName)
+	}
+	return n.home.saveKey()
+}
+
+// readNetwork leaves the network nil if it is to be fetched.
+func (n *Node) readNetwork() (err error) {
+	switch path := n.home.path(networkName); {
+	case n.cfg.Network != nil:
+		n.network = n.cfg.Network.clone()
+		n.description, err = n.network.Marshal()
+	case n.home.has(networkName):
+		if n.description, err = tomlfile.Read(path); err == nil {
+			n.network, err = parseNetwork(path, n.description)
+		}
+	case n.cfg.Join != nil:
+		return nil
+	case n.home.dir == "":
+		err = fmt.Errorf("%w: set Config.Network, or Config.Join to the address of any member", ErrNoNetwork)
+	default:
+		_, err = n.home.Network()
+	}
+	if err != nil {
+		return err
+	}
+	return n.home.prepareData(n.network.Name)
+}
+
+func (n *Node) startProtocols() (err error) {
+	defer n.limits.Hold()()
+	// Whoever came this early saw a host with no protocols, and must look again.
+	for _, c := range n.host.Network().Conns() {
+		_ = c.Close()
+	}
+	if n.identity, err = n.home.openIdentity(n.network, n.cfg.Grace); err != nil {
+		return err
+	}
+	n.onClose(n.identity.Close)
+	if err := n.startClaim(); err != nil {
+		return err
+	}
+	n.startTrust()
+	if n.membership, err = membership.New(n.host, n.identity, membership.Config{Description: n.description}); err != nil {
+		return err
+	}
+	n.onClose(n.membership.Close)
+
+	// One pacer, since lanes and logs share the uplink.
+	or(&n.cfg.Broadcast.Pacer, n.cfg.Cascade.Pacer)
+	or(&n.cfg.Broadcast.Pacer, flow.NewPacer())
+	or(&n.cfg.Cascade.Pacer, n.cfg.Broadcast.Pacer)
+	for _, start := range []func() error{n.startDHT, n.startHeads, n.startLogs} {
+		if err := start(); err != nil {
+			return err
+		}
+	}
+	if n.broadcaster, err = broadcast.New(n.host, n.identity, n.cfg.Broadcast); err != nil {
+		return err
+	}
+	n.onClose(n.broadcaster.Close)
+	return nil
+}
+
+func (n *Node) startHeads() (err error) {
+	ctx, stop := context.WithCancel(context.Background())
+	n.onClose(func() error { stop(); return nil })
+	if n.pubsub, err = heads.NewPubSub(ctx, n.host); err != nil {
+		return err
+	}
+	cfg := n.cfg.Heads
+	cfg.Network = n.network.Name
+	if cfg.Protected == nil {
+		cfg.Protected = n.limits.Trusted
+	}
+	if n.heads, err = heads.New(n.host, n.pubsub, cfg); err != nil {
+		return err
+	}
+	n.onClose(n.heads.Close)
+	return nil
+}
+
+func (n *Node) startLogs() (err error) {
+	cfg := n.cfg.Cascade
+	cfg.Network, cfg.Dir = n.network.Name, n.home.path(logsName)
+	if cfg.Preferred == nil {
+		cfg.Preferred = n.limits.Trusted
+	}
+	if n.logs, err = cascade.New(n.host, n.heads, cfg); err != nil {
+		return err
+	}
+	n.onClose(n.logs.Close)
+	for _, name := range n.cfg.SkipLogs {
+		if !slices.ContainsFunc(n.network.Logs, func(l cascade.LogConfig) bool { return l.Name == name }) {
+			n.warnings.set("skip "+name, fmt.Sprintf("logs.skip names %q, which the network does not list: check its spelling", name))
+		}
+	}
+	for _, l := range n.network.Logs {
+		if n.cfg.NoFollow || slices.Contains(n.cfg.SkipLogs, l.Name) {
+			continue
+		}
+		or(&l.RetainBytes, n.cfg.RetainBytes)
+		if _, err := n.logs.Open(l); err != nil {
+			return fmt.Errorf("cannot open the network's log %q: %w", l.Name, err)
+		}
+	}
+	return nil
+}
+
+func (n *Node) startControl() error {
+	cfg := control.Config{TCP: n.cfg.ControlTCP, Token: n.cfg.ControlToken}
+	if n.cfg.Control {
+		cfg.Home = n.home.dir
+	}
+	if cfg.Home == "" && cfg.TCP == "" {
+		return nil
+	}
+	server, err := control.Serve(control.Backend{
+		Host: n.host, Identity: n.identity, Membership: n.membership,
+		Broadcaster: n.broadcaster, Heads: n.heads, Logs: n.logs, NetworkLogs: n.network.Logs, Node: n,
+	}, cfg)
+	if err != nil {
+		return err
+	}
+	n.onClose(server.Close)
+	return nil
+}
