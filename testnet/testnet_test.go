@@ -1,0 +1,211 @@
+package testnet_test
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/multiformats/go-multiaddr"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/node"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/testnet"
+)
+
+var wan = testnet.Link{Latency: 40 * time.Millisecond}
+
+func start(t *testing.T, cfg testnet.Config) *testnet.Net {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	net, err := testnet.Start(ctx, cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, net.Close()) })
+	return net
+}
+
+func simulate(t *testing.T, cfg testnet.Config, f func(*testing.T, *testnet.Net)) {
+	synctest.Test(t, func(t *testing.T) { f(t, start(t, cfg)) })
+}
+
+func reaches(net *testnet.Net, from, to string) bool {
+	return net.Node(from).Broadcaster().IsValidatorReachable(net.Member(to).Key())
+}
+
+func wait(t *testing.T, net *testnet.Net, limit time.Duration) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
+	defer cancel()
+	require.NoError(t, net.Wait(ctx))
+}
+
+// transit sends a message, and returns how long it took to arrive.
+func transit(t *testing.T, net *testnet.Net, from, to string, message broadcast.Message) time.Duration {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	began := time.Now()
+	require.NoError(t, net.Node(from).Broadcaster().SendToValidator(ctx, net.Member(to).Key(), message))
+	got, err := net.Node(to).Broadcaster().Receive(ctx)
+	require.NoError(t, err)
+	require.Equal(t, net.Member(from).Key(), got.From)
+	require.Len(t, got.Payload, len(message.Payload))
+	return time.Since(began)
+}
+
+func sampleLog(t *testing.T, net *testnet.Net, name string) *cascade.Log {
+	log, err := net.Node(name).Logs().Log(testnet.LogName)
+	require.NoError(t, err)
+	return log
+}
+
+var vote = broadcast.Message{Payload: []byte("vote")}
+
+func TestLinksApplyPerDirection(t *testing.T) {
+	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
+		require.NoError(t, net.SetLink("v1", "v0", testnet.Link{Latency: 150 * time.Millisecond}))
+		require.InEpsilon(t, wan.Latency, transit(t, net, "v0", "v1", vote), 0.1)
+		require.InEpsilon(t, 150*time.Millisecond, transit(t, net, "v1", "v0", vote), 0.1)
+	})
+}
+
+func TestPartitionSeparatesTheRestAndHeals(t *testing.T) {
+	simulate(t, testnet.Config{Validators: 4, Link: wan}, func(t *testing.T, net *testnet.Net) {
+		require.NoError(t, net.Partition([]string{"v0", "v1"}))
+		time.Sleep(time.Minute)
+		for from := range 4 {
+			for to := range 4 {
+				require.Equal(t, from != to && from/2 == to/2, reaches(net, fmt.Sprint("v", from), fmt.Sprint("v", to)), "%d to %d", from, to)
+			}
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		require.ErrorContains(t, net.Wait(ctx), "v0 does not reach v2")
+
+		net.Heal()
+		hosttest.Eventually(t, 10*time.Second, "the sides meet", func() bool { return reaches(net, "v0", "v3") && reaches(net, "v3", "v0") })
+		transit(t, net, "v0", "v3", vote)
+		wait(t, net, 30*time.Second)
+	})
+}
+
+func TestCutIsOneWay(t *testing.T) {
+	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
+		require.NoError(t, net.Cut("v0", "v1"))
+		transit(t, net, "v1", "v0", vote)
+		hosttest.Eventually(t, 10*time.Second, "v1 misses v0", func() bool { return !reaches(net, "v1", "v0") })
+		require.Positive(t, net.Member("v0").Traffic().CutPackets)
+		require.Zero(t, net.Member("v1").Traffic().CutPackets)
+	})
+}
+
+func TestCrashSaysNoGoodbye(t *testing.T) {
+	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
+		began := time.Now()
+		require.NoError(t, net.Crash("v1"))
+		require.Less(t, time.Since(began), time.Second, "a crash waits for no flush")
+		require.Nil(t, net.Node("v1"))
+		sent := net.Member("v1").Traffic().SentBytes
+		net.Heal()
+
+		time.Sleep(2 * time.Second)
+		require.True(t, reaches(net, "v0", "v1"), "v0 has heard nothing yet")
+		require.Equal(t, network.Connected, net.Node("v0").Host().Network().Connectedness(net.Member("v1").ID()))
+		hosttest.Eventually(t, 8*time.Second, "v0 notices the silence", func() bool { return !reaches(net, "v0", "v1") })
+		require.Equal(t, sent, net.Member("v1").Traffic().SentBytes)
+
+		require.NoError(t, net.Restart(t.Context(), "v1"))
+		wait(t, net, 10*time.Second)
+		transit(t, net, "v0", "v1", vote)
+	})
+}
+
+func TestRestartKeepsTheDiskAndRunsTheEngineAgain(t *testing.T) {
+	simulate(t, testnet.Config{Validators: 1, Followers: 1, Link: wan, Dir: t.TempDir()}, func(t *testing.T, net *testnet.Net) {
+		var started, running atomic.Int32
+		net.Go(func(ctx context.Context, _ *testnet.Member, _ *node.Node) {
+			started.Add(1)
+			running.Add(1)
+			<-ctx.Done()
+			running.Add(-1)
+		})
+		mark, err := sampleLog(t, net, "v0").Append(t.Context(), []byte("kept"))
+		require.NoError(t, err)
+		require.NoError(t, sampleLog(t, net, "f0").Wait(t.Context(), mark))
+
+		require.NoError(t, net.Crash("v0", "f0"))
+		require.Zero(t, running.Load())
+		require.NoError(t, net.Restart(t.Context(), "f0"))
+		require.Equal(t, mark.LSN, sampleLog(t, net, "f0").Status().Applied)
+		synctest.Wait()
+		require.EqualValues(t, 3, started.Load())
+	})
+}
+
+func TestLateValidatorJoinsTheSetInForce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		net, err := testnet.New(testnet.Config{Validators: 3, Set: []string{"v0", "v1"}, Link: wan})
+		require.NoError(t, err)
+		defer net.Close()
+		require.NoError(t, net.Start(t.Context(), "v0", "v1"))
+		wait(t, net, 10*time.Second)
+		require.Len(t, net.Node("v0").Broadcaster().Targets(), 2)
+
+		require.NoError(t, net.SetValidators("v1", "v2"))
+		require.NoError(t, net.Start(t.Context(), "v2"))
+		wait(t, net, 10*time.Second)
+		transit(t, net, "v2", "v1", vote)
+	})
+}
+
+func TestMistakesAreRefusedAndChangeNothing(t *testing.T) {
+	for _, cfg := range []testnet.Config{
+		{},
+		{Validators: 1, Followers: -1},
+		{Validators: testnet.MaxNodes + 1},
+		{Validators: 1, Control: true},
+		{Validators: 1, Bandwidth: -1},
+		{Validators: 1, Link: testnet.Link{Loss: 2}},
+		{Validators: 1, Followers: 1, Set: []string{"f0"}},
+	} {
+		_, err := testnet.New(cfg)
+		require.Error(t, err, "%+v", cfg)
+	}
+	simulate(t, testnet.Config{Validators: 2}, func(t *testing.T, net *testnet.Net) {
+		require.ErrorIs(t, net.Crash("v0", "v9"), testnet.ErrUnknownNode)
+		require.ErrorContains(t, net.Partition([]string{"v0", "v1"}), "two sides")
+		require.ErrorContains(t, net.Partition([]string{"v0"}, []string{"v0", "v1"}), "two groups")
+		transit(t, net, "v0", "v1", vote)
+		require.NoError(t, net.Close())
+		require.ErrorIs(t, net.Restart(t.Context(), "v0"), testnet.ErrClosed)
+	})
+}
+
+func TestOutsiderJoinsOnLoopbackAndCloseLeavesNothing(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	net := start(t, testnet.Config{Validators: 2, Loopback: true, Link: testnet.Link{Latency: 20 * time.Millisecond}})
+	require.GreaterOrEqual(t, transit(t, net, "v0", "v1", vote), 20*time.Millisecond)
+	mark, err := sampleLog(t, net, "v0").Append(t.Context(), []byte("for all"))
+	require.NoError(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	outsider, err := node.New(ctx, node.Config{
+		Join:   net.Member("v1").Addr(),
+		Listen: []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/udp/0/quic-v1")},
+	})
+	require.NoError(t, err)
+	log, err := outsider.Logs().Log(testnet.LogName)
+	require.NoError(t, err)
+	require.NoError(t, log.Wait(ctx, mark))
+	require.NoError(t, outsider.Close())
+	require.NoError(t, net.Close())
+}
