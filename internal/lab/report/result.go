@@ -1,0 +1,107 @@
+package report
+
+// Version is the version of result.json.
+const Version = 1
+
+// Result is the content of result.json. Times named "at" are seconds since the
+// workloads started, and latencies are one-way, in milliseconds.
+type Result struct {
+	Version     int    `json:"version"`
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	Seed        uint64 `json:"seed"`
+	// Passed is true if every expectation held and every event could be played.
+	Passed bool `json:"passed"`
+	// Seconds is how long the run was measured, after StartupSeconds of connecting.
+	Seconds        float64 `json:"seconds"`
+	StartupSeconds float64 `json:"startupSeconds"`
+	// TimerDelayMs is the 99th percentile of how late this process's timers
+	// fired: about what a busy CPU added to each step of a message.
+	TimerDelayMs float64        `json:"timerDelayMs"`
+	Warnings     []string       `json:"warnings"`
+	Expectations []Verdict      `json:"expectations"`
+	Events       []Event        `json:"events"`
+	Latency      []Latency      `json:"latency"`
+	Reachability []Reachability `json:"reachability"`
+	Lag          []Lag          `json:"lag"`
+	Trees        []Tree         `json:"trees"`
+	Nodes        []Node         `json:"nodes"`
+}
+
+// Verdict is the outcome of the expectation on Line of the scenario file.
+type Verdict struct {
+	Line     int    `json:"line"`
+	Expected string `json:"expected"`
+	Observed string `json:"observed"`
+	Passed   bool   `json:"passed"`
+}
+
+// Event is a step of the timeline, as it was played.
+type Event struct {
+	At     float64 `json:"at"`
+	Action string  `json:"action"`
+	Detail string  `json:"detail"`
+	// Error says why the step could not be played, if it could not.
+	Error string `json:"error"`
+}
+
+// Latency covers the deliveries of one channel: urgent, bulk, log or heads.
+type Latency struct {
+	Channel    string  `json:"channel"`
+	Deliveries int     `json:"deliveries"`
+	Bytes      uint64  `json:"bytes"`
+	MinMs      float64 `json:"minMs"`
+	P50Ms      float64 `json:"p50Ms"`
+	P90Ms      float64 `json:"p90Ms"`
+	P99Ms      float64 `json:"p99Ms"`
+	MaxMs      float64 `json:"maxMs"`
+	// Percentiles holds the latency at each whole percentile from 0 to 100.
+	Percentiles []float64 `json:"percentiles"`
+	// Windows are by time of sending, and leave out times with no delivery.
+	Windows       []Window `json:"windows"`
+	WindowSeconds float64  `json:"windowSeconds"`
+}
+
+// Window covers the deliveries that were sent in a short time from At.
+type Window struct {
+	At         float64 `json:"at"`
+	Deliveries int     `json:"deliveries"`
+	P50Ms      float64 `json:"p50Ms"`
+	P99Ms      float64 `json:"p99Ms"`
+}
+
+// Reachability counts the ordered pairs of the validator set in which the
+// first reports the second as reachable.
+type Reachability struct {
+	At        float64 `json:"at"`
+	Reachable int     `json:"reachable"`
+	Pairs     int     `json:"pairs"`
+}
+
+// Lag is how many records each running node is behind the log's writer.
+type Lag struct {
+	At      float64           `json:"at"`
+	Records map[string]uint64 `json:"records"`
+}
+
+// Tree says who fed the log to whom. Feeders has every running node but the
+// writer, with an empty feeder for a node that had none.
+type Tree struct {
+	At      float64           `json:"at"`
+	Writer  string            `json:"writer"`
+	Feeders map[string]string `json:"feeders"`
+}
+
+// Node is one node's totals while the run was measured. Bytes are UDP payload.
+type Node struct {
+	Name          string `json:"name"`
+	Region        string `json:"region"`
+	PeerID        string `json:"peerId"`
+	SentBytes     uint64 `json:"sentBytes"`
+	ReceivedBytes uint64 `json:"receivedBytes"`
+	// LostPackets fell to a link's loss, and CutPackets to a partition or cut.
+	LostPackets uint64 `json:"lostPackets"`
+	CutPackets  uint64 `json:"cutPackets"`
+	// Drops counts the validator messages that this node dropped, by reason.
+	Drops map[string]uint64 `json:"drops"`
+}

@@ -1,0 +1,198 @@
+package scenario
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/internal/tomlfile"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/testnet"
+)
+
+// Load reads and checks a scenario file.
+func Load(path string) (*Scenario, error) {
+	data, err := tomlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Parse checks a scenario. An error names the file and the line of the mistake.
+func Parse(name string, data []byte) (*Scenario, error) {
+	var raw file
+	f, err := tomlfile.Decode(name, data, &raw)
+	if err != nil {
+		// A newer file most likely fails on a key that this version lacks.
+		if raw.Version > fileVersion {
+			return nil, fmt.Errorf("%w; the file has version %d: use a newer foggara", err, raw.Version)
+		}
+		return nil, err
+	}
+	p := &parser{file: f, Scenario: &Scenario{
+		name:        cmp.Or(strings.TrimSpace(raw.Name), strings.TrimSuffix(filepath.Base(name), filepath.Ext(name))),
+		description: strings.TrimSpace(raw.Description),
+		seed:        raw.Seed,
+		validators:  raw.Validators,
+		followers:   raw.Followers,
+		fanout:      raw.Fanout,
+	}}
+	for _, step := range []func(*file){p.header, p.regions, p.matrix, p.traffic, p.timeline, p.expect} {
+		if step(&raw); p.err != nil {
+			return nil, p.err
+		}
+	}
+	return p.Scenario, nil
+}
+
+func (p *parser) header(raw *file) {
+	p.duration = p.time("duration", raw.Duration, 0)
+	switch {
+	case raw.Version > fileVersion || raw.Version < 0:
+		p.fail("version", "version is %d, and this foggara reads version %d: use a newer foggara", raw.Version, fileVersion)
+	case raw.Validators < 1 || raw.Validators > maxNodes:
+		p.fail("validators", "validators is missing or out of range: set it to a number from 1 to %d", maxNodes)
+	case raw.Followers < 0 || raw.Followers > maxNodes-raw.Validators:
+		p.fail("followers", "followers is %d: a scenario has room for %d nodes in all", raw.Followers, maxNodes)
+	case raw.Fanout < 0:
+		p.fail("fanout", "fanout is negative: write how many followers a node may feed")
+	case p.duration == 0:
+		p.fail("duration", `duration is missing or zero: say how long the workloads run, as in duration = "20s"`)
+	case max(len(raw.Regions), len(raw.Workloads), len(raw.Events), len(raw.Expect)) > maxEntries:
+		p.fail("", "more than %d tables of one kind: split the scenario", maxEntries)
+	}
+	if p.err != nil {
+		return
+	}
+	p.nodes = testnet.Names(p.validators, p.followers)
+	p.groups = map[string][]string{"all": p.nodes, "validators": p.nodes[:p.validators], "followers": p.nodes[p.validators:]}
+	for _, node := range p.nodes {
+		p.groups[node] = []string{node}
+	}
+}
+
+var regionName = regexp.MustCompile(`^[\pL][\pL\pN_-]{0,31}$`)
+
+func (p *parser) regions(raw *file) {
+	p.region = map[string]string{}
+	for i, r := range raw.Regions {
+		path, name := fmt.Sprint("region.", i), fold(r.Name)
+		p.keys(path, r, "a region", "name nodes", "latency jitter loss bandwidth")
+		if _, taken := p.groups[name]; taken || name == relay {
+			p.fail(path+".name", "the name %q is taken: give the region another", r.Name)
+		} else if !regionName.MatchString(name) {
+			p.fail(path+".name", "%q is not a region's name: use up to 32 letters, digits and hyphens", r.Name)
+		}
+		nodes := p.selection(path+".nodes", r.Nodes)
+		for _, node := range nodes {
+			if other, ok := p.region[node]; ok {
+				p.fail(path+".nodes", "%s is already in region %s: list it once", node, other)
+			}
+			p.region[node] = name
+		}
+		p.groups[name] = nodes
+	}
+	if p.set = p.validatorsOf("set", raw.Set); p.set == nil {
+		p.set = p.groups["validators"]
+	}
+}
+
+// matrix works out every link from [links] and the regions.
+func (p *parser) matrix(raw *file) {
+	base := p.linkChange("links", raw.Links.Latency, raw.Links.Jitter, raw.Links.Loss).apply(testnet.Link{})
+	bandwidth := map[string]int{"": withDefault(p, "links.bandwidth", raw.Links.Bandwidth, ParseBandwidth, 0)}
+	sending := map[string]linkChange{}
+	latency := map[pair]time.Duration{}
+	for i, r := range raw.Regions {
+		path, name := fmt.Sprint("region.", i), fold(r.Name)
+		sending[name] = p.linkChange(path, nil, r.Jitter, r.Loss)
+		bandwidth[name] = withDefault(p, path+".bandwidth", r.Bandwidth, ParseBandwidth, bandwidth[""])
+		for _, to := range slices.Sorted(maps.Keys(r.Latency)) {
+			at := path + ".latency." + strings.ToLower(to)
+			if !slices.ContainsFunc(raw.Regions, func(r regionTable) bool { return fold(r.Name) == fold(to) }) {
+				p.fail(at, "latency to %q, which is not a region: use the name of a [[region]]", to)
+			}
+			latency[pair{name, fold(to)}] = p.time(at, r.Latency[to], 0)
+		}
+	}
+	for between, d := range maps.Clone(latency) {
+		if _, ok := latency[pair{between.to, between.from}]; !ok {
+			latency[pair{between.to, between.from}] = d
+		}
+	}
+	// A forgotten pair would silently be the fastest link of the experiment.
+	for i, a := range raw.Regions {
+		for _, b := range raw.Regions[:i] {
+			if _, ok := latency[pair{fold(a.Name), fold(b.Name)}]; !ok && len(latency) > 0 && raw.Links.Latency == nil {
+				p.fail(fmt.Sprint("region.", i, ".latency"), "no latency between %s and %s: add it, or a default under [links]", a.Name, b.Name)
+			}
+		}
+	}
+
+	p.links, p.bandwidth = map[pair]testnet.Link{}, map[string]int{}
+	for _, from := range p.nodes {
+		p.bandwidth[from] = bandwidth[p.region[from]]
+		for _, to := range p.nodes {
+			link := sending[p.region[from]].apply(base)
+			if d, ok := latency[pair{p.region[from], p.region[to]}]; ok {
+				link.Latency = d
+			}
+			p.links[pair{from, to}] = link
+		}
+	}
+}
+
+func (p *parser) traffic(raw *file) {
+	deliveries := 0
+	for i, w := range raw.Workloads {
+		path := fmt.Sprint("workload.", i)
+		kind := traffic.Kind(p.oneOf(path+".kind", w.Kind, "votes", "proposals", "log", "heads"))
+		load := traffic.Workload{
+			Kind:  kind,
+			Every: p.time(path+".every", w.Every, 0),
+			Size:  withDefault(p, path+".size", w.Size, parseSize, 200),
+			Start: p.time(path+".start", w.Start, 0),
+			Stop:  p.time(path+".stop", w.Stop, p.duration),
+		}
+		senders, receivers := 1, len(p.nodes)
+		switch kind {
+		case traffic.Votes, traffic.Proposals:
+			p.keys(path, w, "a workload of "+string(kind), "kind every", "size from start stop")
+			load.From, receivers = p.validatorsOf(path+".from", w.From), p.validators
+		case traffic.Heads:
+			p.keys(path, w, "a workload of heads", "kind every", "from start stop")
+			load.From = p.selection(path+".from", w.From)
+		case traffic.Appends:
+			p.keys(path, w, "a log workload", "kind every", "size start stop")
+		}
+		if kind == traffic.Votes || kind == traffic.Heads {
+			senders = cmp.Or(len(load.From), p.validators)
+		}
+		switch {
+		case load.Every < time.Millisecond:
+			p.fail(path+".every", "every is below 1ms: write a longer time")
+		case load.Size < traffic.MinSize || load.Size > broadcast.MaxMessageSize:
+			p.fail(path+".size", "size is %d bytes: use %d bytes to 16MiB", load.Size, traffic.MinSize)
+		case load.Stop > p.duration:
+			p.fail(path+".stop", "stop is after the scenario's duration of %v: stop sooner", p.duration)
+		case load.Start >= load.Stop:
+			p.fail(path+".start", "start is not before the workload stops at %v: start sooner", load.Stop)
+		default:
+			if deliveries += senders * receivers * int((load.Stop-load.Start)/load.Every+1); deliveries > maxDeliveries {
+				p.fail(path+".every", "the workloads make more than %d million deliveries: send less often, or for less long", maxDeliveries/1_000_000)
+			}
+		}
+		p.workloads = append(p.workloads, load)
+	}
+}
+
+func (s *Scenario) sends(c traffic.Channel) bool {
+	return slices.ContainsFunc(s.workloads, func(w traffic.Workload) bool { return w.Kind.Channel() == c })
+}
