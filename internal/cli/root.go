@@ -34,7 +34,7 @@ control socket in its home directory.`,
 	root.PersistentFlags().StringVar(&a.homeFlag, "home", "", "the node's home `DIR` (default $FOGGARA_HOME, else ~/.foggara)")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON: one object, or one per line for a stream")
 	_ = root.MarkPersistentFlagDirname("home")
-	root.SetFlagErrorFunc(usageError)
+	root.SetFlagErrorFunc(flagError)
 
 	addGroup(root, "A node",
 		newInitCommand(a),
@@ -53,7 +53,7 @@ control socket in its home directory.`,
 		newReceiveCommand(a),
 	)
 	addGroup(root, "Heads and logs", newHeadsCommand(a), newLogCommand(a))
-	addGroup(root, "Experiments")
+	addGroup(root, "Experiments", newTestnetCommand(a))
 	root.AddCommand(newVersionCommand(a))
 	root.InitDefaultCompletionCmd()
 	checkArguments(root)
@@ -101,6 +101,14 @@ func unknownCommand(parent *cobra.Command, name string) error {
 		return fmt.Errorf("unknown command %q: did you mean %s %s?", name, parent.CommandPath(), near[0])
 	}
 	return usageError(parent, fmt.Errorf("unknown command %q", name))
+}
+
+// flagError blames a misspelt command rather than the flags that follow it.
+func flagError(cmd *cobra.Command, err error) error {
+	if args := cmd.Flags().Args(); len(args) > 0 && cmd.HasSubCommands() {
+		return unknownCommand(cmd, args[0])
+	}
+	return usageError(cmd, err)
 }
 
 func usageError(cmd *cobra.Command, err error) error {
