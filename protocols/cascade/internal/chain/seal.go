@@ -141,6 +141,9 @@ func ParseSeal(b []byte) (*Seal, []byte, error) {
 	return s, b[end:], nil
 }
 
+// IsStart reports whether b claims to begin with a term start.
+func IsStart(b []byte) bool { return len(b) > 1 && Kind(b[1]) == KindStart }
+
 // ParseSeals reads seals that follow one another.
 func ParseSeals(b []byte) ([]*Seal, error) {
 	var seals []*Seal

@@ -110,7 +110,7 @@ const (
 	Answer_ANSWER_LOOP Answer = 7
 	// The feeder is diverged or busy, or its disk failed.
 	Answer_ANSWER_UNAVAILABLE Answer = 8
-	// The Hello is malformed, or its tip is not sealed by a listed writer.
+	// The Hello is malformed.
 	Answer_ANSWER_INVALID Answer = 9
 )
 

@@ -334,7 +334,9 @@ type Slot struct {
 	// The last LSN that the follower itself acknowledged.
 	Applied uint64 `protobuf:"varint,3,opt,name=applied,proto3" json:"applied,omitempty"`
 	// When the follower left, in Unix seconds, or 0 if it was connected.
-	AbsentSince   int64 `protobuf:"varint,4,opt,name=absent_since,json=absentSince,proto3" json:"absent_since,omitempty"`
+	AbsentSince int64 `protobuf:"varint,4,opt,name=absent_since,json=absentSince,proto3" json:"absent_since,omitempty"`
+	// The follower was a writer, a validator or configured, and so outlasts strangers.
+	Preferred     bool `protobuf:"varint,5,opt,name=preferred,proto3" json:"preferred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -397,6 +399,13 @@ func (x *Slot) GetAbsentSince() int64 {
 	return 0
 }
 
+func (x *Slot) GetPreferred() bool {
+	if x != nil {
+		return x.Preferred
+	}
+	return false
+}
+
 var File_protocols_cascade_internal_pb_state_proto protoreflect.FileDescriptor
 
 const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
@@ -430,12 +439,13 @@ const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
 	"Divergence\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05valid\x18\x02 \x01(\x04R\x05valid\x12\x18\n" +
-	"\awitness\x18\x03 \x01(\fR\awitness\"q\n" +
+	"\awitness\x18\x03 \x01(\fR\awitness\"\x8f\x01\n" +
 	"\x04Slot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1c\n" +
 	"\tconfirmed\x18\x02 \x01(\x04R\tconfirmed\x12\x18\n" +
 	"\aapplied\x18\x03 \x01(\x04R\aapplied\x12!\n" +
-	"\fabsent_since\x18\x04 \x01(\x03R\vabsentSinceB:Z8github.com/foggara/foggara/protocols/cascade/internal/pbb\x06proto3"
+	"\fabsent_since\x18\x04 \x01(\x03R\vabsentSince\x12\x1c\n" +
+	"\tpreferred\x18\x05 \x01(\bR\tpreferredB:Z8github.com/foggara/foggara/protocols/cascade/internal/pbb\x06proto3"
 
 var (
 	file_protocols_cascade_internal_pb_state_proto_rawDescOnce sync.Once

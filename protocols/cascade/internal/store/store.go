@@ -232,8 +232,8 @@ func (s *Store) Append(batches []chain.Batch) error {
 	return nil
 }
 
-// Prune removes the batches that end at or below lsn, and frees their space.
-func (s *Store) Prune(lsn uint64) error {
+// Prune removes the batches that end at or below lsn, and returns their size.
+func (s *Store) Prune(lsn uint64) (uint64, error) {
 	tip, start := s.extent()
 	end := start
 	err := s.view(func(it *pebble.Iterator) error {
@@ -243,19 +243,19 @@ func (s *Store) Prune(lsn uint64) error {
 		return nil
 	})
 	if err != nil || end == start {
-		return err
+		return 0, err
 	}
 	err = s.change(func(db *pebble.DB) error {
 		return db.Excise(context.Background(), pebble.KeyRange{Start: above(0), End: above(min(lsn, tip.lsn))})
 	})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.start = end
 	s.recent.prune(lsn)
-	return nil
+	return end - start, nil
 }
 
 // Truncate removes the batches that end above lsn.

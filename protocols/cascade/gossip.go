@@ -1,0 +1,78 @@
+package cascade
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+)
+
+const (
+	topicPrefix = "log/"
+	// announceInterval is long because every node verifies each announcement,
+	// and records do not wait for one.
+	announceInterval = 500 * time.Millisecond
+	// recentStarts is how many term starts a head or a hello carries.
+	recentStarts = 32
+)
+
+func (v view) recentStarts() []*chain.Seal {
+	return slices.Clone(v.starts[max(0, len(v.starts)-recentStarts):])
+}
+
+// announce gossips the writer's latest seal and term starts.
+func (l *Log) announce(ctx context.Context) {
+	var tip *chain.Seal
+	term := uint64(1)
+	for {
+		l.mu.Lock()
+		v := l.viewLocked()
+		changed := l.moved.wait() // a follower sleeps through its records
+		if v.leads() {
+			changed = l.changed.wait()
+		}
+		l.mu.Unlock()
+		if !v.leads() || v.tip == tip && v.starts.Term() == term {
+			if l.await(ctx, changed) != nil {
+				return
+			}
+			continue
+		}
+		tip, term = v.tip, v.starts.Term()
+		var heads [][]byte
+		for _, s := range append(v.recentStarts(), tip) {
+			if s != nil {
+				heads = append(heads, s.Raw)
+			}
+		}
+		if err := l.topic.Announce(heads...); err != nil {
+			logger.Debugw("head not announced", "log", l.name, "err", err)
+		}
+		if !sleep(ctx, announceInterval) {
+			return
+		}
+	}
+}
+
+// listen hears the heads of the listed writers.
+func (l *Log) listen(ctx context.Context) {
+	w := l.topic.Watch()
+	defer w.Close()
+	for {
+		a, err := w.Next(ctx)
+		if err != nil {
+			return
+		}
+		if !slices.Contains(l.view().cfg.Writers, a.Origin) {
+			continue
+		}
+		var seals []*chain.Seal
+		for _, head := range a.Heads {
+			if s, _, err := chain.ParseSeal(head); err == nil {
+				seals = append(seals, s)
+			}
+		}
+		l.hear(ctx, a.Origin, seals...)
+	}
+}

@@ -1,0 +1,220 @@
+package cascade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+	"github.com/foggara/foggara/protocols/cascade/internal/pb"
+)
+
+// Bounds on what a peer may send.
+const (
+	maxHello      = 16 << 10
+	maxReply      = 256<<10 + chain.MaxLineage*chain.MaxSeal
+	maxFetchReply = maxReply + chain.MaxBatch
+	maxPath       = 64
+	maxReferrals  = 32
+	maxAddrs      = 8
+	maxAddrSize   = 512
+	maxIDSize     = 64
+)
+
+// fetchTimeout lets the largest batch cross a slow link.
+const fetchTimeout = time.Minute
+
+func encodeIDs(ids []peer.ID) [][]byte {
+	out := make([][]byte, len(ids))
+	for i, id := range ids {
+		out[i] = []byte(id)
+	}
+	return out
+}
+
+func decodeID(b []byte) (peer.ID, error) {
+	if len(b) > maxIDSize {
+		return "", errors.New("a peer ID is too long")
+	}
+	return peer.IDFromBytes(b)
+}
+
+func decodeIDs(raw [][]byte) (ids []peer.ID, err error) {
+	for _, b := range raw {
+		id, err := decodeID(b)
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, id)
+	}
+	return ids, nil
+}
+
+// parseBatchSeal reads exactly one batch's seal, or none from no bytes.
+func parseBatchSeal(b []byte) (*chain.Seal, error) {
+	if len(b) == 0 {
+		return nil, nil
+	}
+	s, rest, err := chain.ParseSeal(b)
+	if err == nil && (len(rest) > 0 || s.Kind != chain.KindBatch) {
+		return nil, errors.New("not the seal of a batch")
+	}
+	return s, err
+}
+
+// parseStarts reads at most limit term starts.
+func parseStarts(b []byte, limit int) ([]*chain.Seal, error) {
+	if len(b) > limit*chain.MaxSeal {
+		return nil, errors.New("too many term starts")
+	}
+	starts, err := chain.ParseSeals(b)
+	for _, s := range starts {
+		if s.Kind != chain.KindStart {
+			return nil, errors.New("not a term start")
+		}
+	}
+	return starts, err
+}
+
+// encodeNote marshals a message that has no string field, which cannot fail.
+func encodeNote(m proto.Message) []byte {
+	b, _ := proto.Marshal(m)
+	return b
+}
+
+// report is what a feeder says about itself. None of it is verified.
+type report struct {
+	path   []peer.ID
+	rooted bool
+	tip    *chain.Seal
+}
+
+func parseReport(from peer.ID, m *pb.Report) (r report, err error) {
+	if len(m.GetPath()) > maxPath {
+		return r, errors.New("its path is too long")
+	}
+	if r.path, err = decodeIDs(m.GetPath()); err != nil {
+		return r, err
+	}
+	if len(r.path) == 0 || r.path[len(r.path)-1] != from {
+		return r, errors.New("its path does not end at itself")
+	}
+	r.rooted = m.GetRooted()
+	r.tip, err = parseBatchSeal(m.GetTip())
+	return r, err
+}
+
+// reply is a parsed Reply. None of it is verified.
+type reply struct {
+	from   peer.ID
+	answer pb.Answer
+	report
+	starts    []*chain.Seal
+	base      *chain.Seal
+	referrals []peer.AddrInfo
+	batch     []byte
+}
+
+func parseReply(from peer.ID, m *pb.Reply) (*reply, error) {
+	r := &reply{from: from, answer: m.Answer, batch: m.Batch}
+	var errs [3]error
+	if m.Report != nil || m.Answer == pb.Answer_ANSWER_OK {
+		r.report, errs[0] = parseReport(from, m.Report)
+	}
+	r.starts, errs[1] = parseStarts(m.Starts, chain.MaxLineage)
+	r.base, errs[2] = parseBatchSeal(m.Base)
+	for _, ref := range m.Referrals[:min(len(m.Referrals), maxReferrals)] {
+		id, err := decodeID(ref.GetId())
+		if err != nil {
+			return nil, err
+		}
+		info := peer.AddrInfo{ID: id}
+		for _, b := range ref.GetAddrs()[:min(len(ref.GetAddrs()), maxAddrs)] {
+			// An address of a kind that this release does not know is no fault.
+			if addr, err := multiaddr.NewMultiaddrBytes(b); err == nil && len(b) <= maxAddrSize {
+				info.Addrs = append(info.Addrs, addr)
+			}
+		}
+		r.referrals = append(r.referrals, info)
+	}
+	return r, errors.Join(errs[:]...)
+}
+
+var refusals = map[pb.Answer]string{
+	pb.Answer_ANSWER_UNKNOWN_LOG: "does not have this log",
+	pb.Answer_ANSWER_BEHIND:      "has fewer records than this node",
+	pb.Answer_ANSWER_PRUNED:      "has pruned the next record",
+	pb.Answer_ANSWER_DISAGREE:    "says that it has another history",
+	pb.Answer_ANSWER_FULL:        "has as many followers as it may",
+	pb.Answer_ANSWER_LOOP:        "gets the log through this node, or is too deep in the tree",
+	pb.Answer_ANSWER_UNAVAILABLE: "is diverged or busy, or its disk failed",
+	pb.Answer_ANSWER_INVALID:     "did not understand the request",
+}
+
+// refusal returns nil if the request was accepted.
+func (r *reply) refusal() error {
+	if r.answer == pb.Answer_ANSWER_OK {
+		return nil
+	}
+	if why, ok := refusals[r.answer]; ok {
+		return fmt.Errorf("%s %s", r.from, why)
+	}
+	return fmt.Errorf("%s refused with code %d", r.from, r.answer)
+}
+
+// hello returns a request that states this node's position.
+func (l *Log) hello(op pb.Op) (*pb.Hello, view) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	v := l.viewLocked()
+	return &pb.Hello{
+		Op: op, Log: l.genesis[:], Tip: chain.JoinSeals(v.tip), Starts: chain.JoinSeals(v.recentStarts()...),
+		Confirmed: l.relay.UpstreamConfirmed(),
+	}, v
+}
+
+// call sends a request, and hears the seals in its reply. The caller owns the
+// stream if there is no error.
+func (l *Log) call(ctx context.Context, to peer.ID, hello *pb.Hello) (network.Stream, *reply, error) {
+	s, err := l.svc.dial(ctx, to)
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot reach %s: %w", to, err)
+	}
+	defer context.AfterFunc(ctx, func() { _ = s.Reset() })()
+	limit, timeout := maxReply, l.svc.cfg.Timeout
+	if hello.Op == pb.Op_OP_FETCH {
+		limit, timeout = maxFetchReply, fetchTimeout
+	}
+	_ = s.SetDeadline(time.Now().Add(timeout))
+	var m pb.Reply
+	var r *reply
+	if err = frame.Write(s, hello); err == nil {
+		err = frame.Read(s, &m, limit)
+	}
+	if err == nil {
+		r, err = parseReply(to, &m)
+	}
+	if err != nil {
+		_ = s.Reset()
+		l.svc.dropIfStale(s.Conn(), err)
+		return nil, nil, fmt.Errorf("no answer from %s: %w", to, err)
+	}
+	l.hear(ctx, to, append(r.starts, r.tip)...)
+	return s, r, nil
+}
+
+// ask is a call that ends with its reply.
+func (l *Log) ask(ctx context.Context, to peer.ID, hello *pb.Hello) (*reply, error) {
+	s, r, err := l.call(ctx, to, hello)
+	if err == nil {
+		_ = s.Close()
+	}
+	return r, err
+}
