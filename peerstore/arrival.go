@@ -2,6 +2,7 @@ package peerstore
 
 import (
 	"bytes"
+	"cmp"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -94,12 +95,11 @@ func (in *arrival) verify() error {
 			return err
 		}
 	}
-	if in.checkBinding {
-		if err := in.binding.verify(); err != nil && in.refusal == nil {
-			return err
-		} else if err != nil {
-			return in.refusal
-		}
+	if !in.checkBinding {
+		return nil
+	}
+	if err := in.binding.verify(); err != nil {
+		return cmp.Or(in.refusal, err)
 	}
 	return nil
 }

@@ -65,11 +65,7 @@ func (s *Store) SetBinding(b *Binding) error {
 			return fmt.Errorf("%w: its serial is %d, and one with %d is known: make a new one", ErrSuperseded, b.Serial, best.Serial)
 		}
 		if !b.IsRevocation() {
-			claimed := b
-			if best != nil && best.beats(b) && best.Peer == b.Peer {
-				claimed = best
-			}
-			if err := s.claim(b.Validator, claimed, now); err != nil {
+			if err := s.claim(b.Validator, b, now); err != nil {
 				return err
 			}
 		}
@@ -104,13 +100,13 @@ func (s *Store) claim(key Key, b *signedBinding, now time.Time) error {
 	return nil
 }
 
-// adoptBinding puts a higher binding that names this node in its card. A node
-// restored from a backup learns its renewed binding that way.
-func (s *Store) adoptBinding() {
+// renewal returns a binding that names this node and is above the one in its
+// card, or nil. A node restored from a backup learns its current binding so.
+func (s *Store) renewal() *signedBinding {
 	if best := s.reg.bindings[s.own.key]; s.own.binding != nil && best != nil && best.Peer == s.ID() && best.beats(s.own.binding) {
-		s.own.binding = best
-		s.reissue(0)
+		return best
 	}
+	return nil
 }
 
 // SetAddrs sets the addresses in this node's card. Of too many, public ones
@@ -158,6 +154,9 @@ func (s *Store) OwnCard() []byte { return slices.Clone(s.OwnRecord().Data) }
 // issue signs a new card. Its sequence number follows the clock, so it is
 // above the old ones even after the disk was wiped; heardOwn covers the rest.
 func (s *Store) issue(replaces uint64, now time.Time) error {
+	if b := s.renewal(); b != nil {
+		s.own.binding = b
+	}
 	body := &pb.CardBody{
 		Network:  s.Network(),
 		Sequence: above(s.own.sequence, now),

@@ -214,10 +214,10 @@ func (s *Store) add(in *arrival, prove, firstHand bool) (outcome, error) {
 		return outcome{}, ErrClosed
 	}
 	out := s.reg.apply(in, firstHand)
-	s.applied(out)
 	if in.takeCard && in.card.peer == s.reg.self {
 		s.heardOwn(in.card, time.Now())
 	}
+	s.applied(out)
 	return out, in.refusal
 }
 
@@ -229,8 +229,10 @@ func (s *Store) applied(out outcome) {
 	if out.stored {
 		s.notify()
 	}
+	if out.serial && s.renewal() != nil {
+		s.reissue(0)
+	}
 	if out.serial {
-		s.adoptBinding()
 		s.saveWithin(0)
 	} else if out.stored && out.entries {
 		s.saveWithin(saveDelay)

@@ -1,0 +1,88 @@
+package peerstore
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAKeyIsTheSameHoweverItIsWritten(t *testing.T) {
+	digits := strings.Repeat("ab", 31) + "cd"
+	want := must(ParseKey("ed25519:" + digits))
+	require.Equal(t, "ed25519:"+digits, want.String())
+	require.Equal(t, "ed25519:abababab..abcd", want.Short())
+	for _, text := range []string{"ED25519:" + strings.ToUpper(digits), "ed25519:0x" + digits, " ed25519:0X" + digits + "\r\n"} {
+		require.True(t, want == must(ParseKey(text)), text)
+	}
+	require.False(t, want == must(ParseKey("other:"+digits)))
+	require.Negative(t, want.Compare(must(ParseKey("other:00"))))
+	require.Positive(t, want.Compare(Key{}))
+
+	in, out := map[Key]Key{want: {}}, map[Key]Key{}
+	require.NoError(t, json.Unmarshal(must(json.Marshal(in)), &out))
+	require.Equal(t, in, out)
+}
+
+func TestBadKeysAreRefusedWithTheCause(t *testing.T) {
+	for text, cause := range map[string]string{
+		"":             "scheme:hex",
+		"abcd":         "scheme:hex",
+		":abcd":        "scheme name",
+		"a b:abcd":     "scheme name",
+		"ed25519:":     "0 bytes",
+		"ed25519:abc":  "even number",
+		"ed25519:abcd": "want 32",
+		"big:" + strings.Repeat("00", MaxKeySize+1): "3073 bytes",
+	} {
+		_, err := ParseKey(text)
+		require.ErrorIs(t, err, ErrInvalidKey)
+		require.ErrorContains(t, err, cause)
+	}
+}
+
+func TestAnUnknownSchemeParsesButNeitherSignsNorVerifies(t *testing.T) {
+	require.ErrorIs(t, must(ParseKey("sr25519:0102")).Verify(nil, nil), ErrUnknownScheme)
+	_, err := GenerateKey("sr25519")
+	require.ErrorIs(t, err, ErrUnknownScheme)
+	require.ErrorContains(t, RegisterScheme(countedScheme{}), "already registered")
+}
+
+func TestPrintingAPrivateKeyShowsNoSecret(t *testing.T) {
+	key := newSigner()
+	for _, verb := range []string{"%v", "%+v", "%#v", "%s"} {
+		require.Equal(t, "private key of "+key.Key().Short(), fmt.Sprintf(verb, key))
+	}
+}
+
+func TestCheckValidators(t *testing.T) {
+	a, b, id := newSigner().Key(), newSigner().Key(), newNode().id
+	require.NoError(t, CheckValidators(nil))
+	require.NoError(t, CheckValidators([]Validator{{Key: a, Peer: id}, {Key: b, Peer: id}}))
+	for cause, set := range map[string][]Validator{
+		"no key":        {{Name: "a"}},
+		"1 and 3":       {{Key: a}, {Key: b}, {Key: a}},
+		"not a peer ID": {{Key: a, Peer: "text"}},
+		"UTF-8":         {{Key: a, Name: "\xff"}},
+		"the most is":   make([]Validator, MaxValidators+1),
+	} {
+		err := CheckValidators(set)
+		require.ErrorIs(t, err, ErrInvalidSet)
+		require.ErrorContains(t, err, cause)
+	}
+}
+
+func FuzzParseKey(f *testing.F) {
+	f.Add(newSigner().Key().String())
+	f.Add("Custom:0xAB")
+	f.Fuzz(func(t *testing.T, text string) {
+		key, err := ParseKey(text)
+		if err != nil {
+			require.ErrorIs(t, err, ErrInvalidKey)
+			return
+		}
+		require.True(t, key == must(ParseKey(key.String())))
+	})
+}
