@@ -5,6 +5,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -52,6 +53,12 @@ func (h *home) init(tr transport, args ...string) *home {
 	h.listen = tr.freeAddr(h.t)
 	h.id = decode[nodeStatus](h.run(append([]string{"init", "--json", "--listen", h.listen}, args...)...)).PeerID
 	return h
+}
+
+// configure adds lines to the end of config.toml.
+func (h *home) configure(lines string) {
+	h.t.Helper()
+	require.NoError(h.t, os.WriteFile(filepath.Join(h.dir, "config.toml"), []byte(readFile(h.t, h.dir, "config.toml")+lines), 0o600))
 }
 
 // addr is the multiaddr at which others reach the node.
@@ -214,10 +221,15 @@ func newValidators(t *testing.T, n int, tr transport, bootstrap ...string) []*ho
 func startValidators(t *testing.T, n int) []*home {
 	t.Helper()
 	homes := newValidators(t, n, quic)
+	startMesh(homes...)
+	return homes
+}
+
+// startMesh starts validators, the bootstrap peer first, and waits for their full mesh.
+func startMesh(homes ...*home) {
 	startAll(homes[0])
 	startAll(homes[1:]...)
 	waitMesh(homes...)
-	return homes
 }
 
 var (

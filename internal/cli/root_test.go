@@ -20,6 +20,8 @@ func TestAMistakeIsOneLineWithARemedy(t *testing.T) {
 	t.Setenv("FOGGARA_HOME", filepath.Join(t.TempDir(), "none"))
 	for line, want := range map[string]string{
 		"statsu":                 "did you mean foggara status?",
+		"log raed x --follow":    "did you mean foggara log read?",
+		"log append x --at 0":    "the first LSN is 1",
 		"frobnicate":             "see foggara --help",
 		"completion cmd":         "see foggara completion --help",
 		"status now":             "the usage is foggara status",
