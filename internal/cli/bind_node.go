@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -87,11 +88,18 @@ func (a *app) attachBinding(ctx context.Context, b *peerstore.Binding) error {
 	if !b.Expiry.IsZero() && !b.Expiry.After(time.Now()) {
 		return fmt.Errorf("%w before it was attached: make a new one with a longer --valid", peerstore.ErrExpired)
 	}
+	var inSet bool
 	err := a.onNode(ctx, func() error {
 		req := &foggarav1.AttachBindingRequest{Request: b.SignedBytes(), Signature: b.Signature}
-		_, err := a.validators().AttachBinding(ctx, connect.NewRequest(req))
+		res, err := a.validators().AttachBinding(ctx, connect.NewRequest(req))
+		inSet = err == nil && res.Msg.InSet
 		return err
 	}, func(home *node.Home) error {
+		set, err := home.Validators()
+		if err != nil {
+			return err
+		}
+		inSet = slices.ContainsFunc(set, func(v peerstore.Validator) bool { return v.Key == b.Validator })
 		if err := home.SetBinding(b); err != nil {
 			return err
 		}
@@ -107,6 +115,9 @@ func (a *app) attachBinding(ctx context.Context, b *peerstore.Binding) error {
 	})
 	if err != nil {
 		return err
+	}
+	if !inSet {
+		a.notef("Warning: %s is not in this node's validator set. Unless it joins later, check that it is the right key.", b.Validator.Short())
 	}
 	return a.printBinding("Attached", b)
 }

@@ -162,6 +162,24 @@ func TestABindMistakeChangesNothing(t *testing.T) {
 	require.NoDirExists(t, "absent")
 }
 
+func TestLikelySlipsSucceedWithAWarning(t *testing.T) {
+	b := newBindBench(t, "ed25519")
+	b.ok("key gen --out outsider.pem")
+	b.write("hex", []byte(hex.EncodeToString(b.a.Bytes())))
+	for line, want := range map[string]string{
+		"bind --key a.pem":                         "^$",
+		"bind --key outsider.pem":                  "not in this node's validator set",
+		"bind --key b.pem --revoke":                "No daemon is running",
+		"bind --pinned sr25519:01":                 "does not count yet",
+		"bind request --validator sr:01 --out req": "others need a pin",
+		"key show hex --scheme ed25519":            "read as a secret",
+	} {
+		_, stderr, code := invoke(t, strings.Fields(line)...)
+		require.Zero(t, code, "%s: %s", line, stderr)
+		require.Regexp(t, want, stderr, line)
+	}
+}
+
 func FuzzDecodeSignature(f *testing.F) {
 	f.Add([]byte("\x30\x44 raw"))
 	f.Add([]byte("0x00ff\n"))

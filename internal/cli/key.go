@@ -65,6 +65,9 @@ read as a secret, and needs --scheme. No secret is ever printed.`,
 			if err != nil {
 				return err
 			}
+			if file.Format == "hex" && file.Private != nil && scheme != "" {
+				a.notef("The hex was read as a secret. A public key is written %s:HEX.", file.Key.Scheme())
+			}
 			return a.printf(struct {
 				Key     peerstore.Key `json:"key"`
 				Format  string        `json:"format"`

@@ -129,6 +129,13 @@ a bare key gives its scheme. "-" reads stdin.`,
 			if err != nil {
 				return err
 			}
+			// A misspelt scheme makes a valid set of keys that nobody holds.
+			for _, v := range set {
+				if _, ok := peerstore.LookupScheme(v.Key.Scheme()); !ok && v.Peer == "" {
+					a.notef("Warning: the scheme %s is not built in, so its keys count only where they are pinned.", v.Key.Scheme())
+					break
+				}
+			}
 			r := res.Msg
 			return a.printf(map[string]uint32{"validators": r.Validators, "added": r.Added, "removed": r.Removed},
 				"Validators in the set: %d (%d added, %d removed)", r.Validators, r.Added, r.Removed)
@@ -189,7 +196,7 @@ with --count of them. At the timeout it fails, and says who is missing and why.`
 // describeMissing continues the line about a timeout. The daemon may be
 // frozen, so it gets only a moment more.
 func (a *app) describeMissing(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	list, err := a.listValidators(ctx)
 	if err != nil {

@@ -655,7 +655,9 @@ func (x *AttachBindingRequest) GetSignature() []byte {
 }
 
 type AttachBindingResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether the key is in this node's validator set. It may be bound before it joins.
+	InSet         bool `protobuf:"varint,1,opt,name=in_set,json=inSet,proto3" json:"in_set,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -688,6 +690,13 @@ func (x *AttachBindingResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use AttachBindingResponse.ProtoReflect.Descriptor instead.
 func (*AttachBindingResponse) Descriptor() ([]byte, []int) {
 	return file_api_foggara_v1_validators_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *AttachBindingResponse) GetInSet() bool {
+	if x != nil {
+		return x.InSet
+	}
+	return false
 }
 
 type ClaimPinRequest struct {
@@ -838,8 +847,9 @@ const file_api_foggara_v1_validators_proto_rawDesc = "" +
 	"\arequest\x18\x01 \x01(\fR\arequest\"N\n" +
 	"\x14AttachBindingRequest\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\fR\arequest\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\x17\n" +
-	"\x15AttachBindingResponse\"/\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\".\n" +
+	"\x15AttachBindingResponse\x12\x15\n" +
+	"\x06in_set\x18\x01 \x01(\bR\x05inSet\"/\n" +
 	"\x0fClaimPinRequest\x12\x1c\n" +
 	"\tvalidator\x18\x01 \x01(\tR\tvalidator\">\n" +
 	"\x10ClaimPinResponse\x12\x10\n" +

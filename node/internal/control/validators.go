@@ -97,6 +97,9 @@ func parseValidators(list []*foggarav1.Validator) ([]peerstore.Validator, error)
 			return nil, invalid("validator %d: %.80q is not a peer ID: copy the one that foggara id prints", i+1, v.PeerId)
 		}
 	}
+	if err := peerstore.CheckValidators(set); err != nil {
+		return nil, invalid("%w", err)
+	}
 	return set, nil
 }
 
@@ -147,10 +150,12 @@ func (s *validatorsService) AttachBinding(_ context.Context, req *connect.Reques
 	if err := s.Node.SetBinding(b); err != nil {
 		return nil, err
 	}
-	if err := s.Identity.View().Self().Err; err != nil && !b.IsRevocation() {
+	view := s.Identity.View()
+	if err := view.Self().Err; err != nil && !b.IsRevocation() {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("the binding is saved but does not count: %w", err))
 	}
-	return connect.NewResponse(&foggarav1.AttachBindingResponse{}), nil
+	entry, ok := view.Lookup(b.Validator)
+	return connect.NewResponse(&foggarav1.AttachBindingResponse{InSet: ok && !entry.Leaving}), nil
 }
 
 func (s *validatorsService) ClaimPin(_ context.Context, req *connect.Request[foggarav1.ClaimPinRequest]) (*connect.Response[foggarav1.ClaimPinResponse], error) {
