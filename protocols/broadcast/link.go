@@ -121,10 +121,13 @@ func (l *link) dial() {
 		default:
 		}
 		ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
-		to := l.target
+		to, released := l.target, l.sender.released
 		l.stopDial = cancel
 		s.mu.Unlock()
 
+		if released != nil {
+			<-released // the last peering may still be closing a dead connection
+		}
 		conn, err := s.connect(ctx, to)
 		cancel()
 		if err == nil {

@@ -127,7 +127,7 @@ func (p *peering) end(reason string) {
 // libp2p would go on choosing it for new streams. It needs mu.
 func (p *peering) abandon(reason string, keep network.Conn) {
 	if p.link.live.Load() == p && p.conn != keep {
-		p.link.s.workers.Go(func() { _ = p.conn.Close() })
+		p.workers.Go(func() { _ = p.conn.Close() })
 	}
 	p.end(reason)
 }
