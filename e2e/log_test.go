@@ -151,7 +151,6 @@ func TestPruningStopsAtAnAbsentLeaf(t *testing.T) {
 	relay.stop()
 	relay.start()
 	relay.log("read", "--wait", writer.appendLines(numbered("r", 21, 30))).ok()
-	writer.log("prune").fails("to")
 	require.Contains(t, writer.log("prune", "--to", "30").ok(), relay.id)
 	require.Contains(t, relay.log("prune", "--to", "30").ok(), leaf.id)
 	require.Equal(t, numbered("r", 11, 30), writer.log("read").ok())
@@ -244,6 +243,21 @@ func TestASharedLogFromTheNetworkFile(t *testing.T) {
 	follower.log("follow", "--wait").ok()
 	require.Equal(t, numbered("r", 1, 30), follower.log("read", "--wait", "1:30").ok())
 	require.Equal(t, b.logStatus().Digest, follower.logStatus().Digest)
+}
+
+func TestEachWriterMayCreateASharedLog(t *testing.T) {
+	t.Parallel()
+	nodes := startNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	// Each lists itself first, so the lists differ in their order.
+	a.log("create", "--shared", "--writer", b.id).ok()
+	b.log("create", "--shared", "--writer", a.id, "--writer", b.id).ok()
+	a.run("connect", b.addr()).ok()
+	for _, h := range nodes {
+		require.Equal(t, "1:10", h.appendLines(numbered("r", 1, 10), "--at", "1"))
+		require.Equal(t, "writer", h.logStatus().Role)
+	}
+	require.Equal(t, a.logStatus().Digest, b.logStatus().Digest)
 }
 
 func TestVerifyFindsDamageOnDisk(t *testing.T) {

@@ -7,7 +7,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -66,6 +65,3 @@ func (a *app) home() (string, error) {
 	}
 	return filepath.Join(user, ".foggara"), nil
 }
-
-// errEmptyHome keeps a script with an unset variable away from the default home.
-var errEmptyHome = errors.New("--home is empty: name a directory, or leave the flag out")

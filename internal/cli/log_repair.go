@@ -28,6 +28,8 @@ It stops where a follower's slot still holds records, and says which.`,
 			rows := [][]string{row(fmt.Sprintf("Freed %d bytes; log %s starts at LSN %d", p.FreedBytes, req.Name, p.First))}
 			if p.HeldBy != "" {
 				rows = append(rows, row(fmt.Sprintf("The slot of %s holds the records after LSN %d", p.HeldBy, p.HeldAt)))
+			} else if p.First <= req.To {
+				rows = append(rows, row(fmt.Sprintf("No further batch ends by LSN %d, and only whole batches go", req.To)))
 			}
 			return a.print(map[string]any{"first": p.First, "freedBytes": p.FreedBytes, "heldBy": p.HeldBy, "heldAt": p.HeldAt}, rows...)
 		},

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -19,14 +21,9 @@ control socket in its home directory.`,
 		Example: `  foggara testnet                  # a whole network on this machine
   foggara run --join MULTIADDR     # join a network through any member
   foggara status`,
-		SilenceUsage:  true,
-		SilenceErrors: true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("home") && a.homeFlag == "" {
-				return errEmptyHome
-			}
-			return nil
-		},
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		PersistentPreRunE: a.checkFlags,
 	}
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
@@ -58,6 +55,21 @@ control socket in its home directory.`,
 	root.InitDefaultCompletionCmd()
 	checkArguments(root)
 	return root
+}
+
+// checkFlags holds the rules that are the same for every command.
+func (a *app) checkFlags(cmd *cobra.Command, _ []string) error {
+	// A script with an unset variable must not act on the default home.
+	if cmd.Flags().Changed("home") && a.homeFlag == "" {
+		return errors.New("--home is empty: name a directory, or leave the flag out")
+	}
+	if timeout, err := cmd.Flags().GetDuration("timeout"); err == nil && timeout < 0 {
+		return fmt.Errorf("--timeout is negative (%s): give a positive duration such as 10s, or leave the flag out", timeout)
+	}
+	if err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+		return usageError(cmd, err)
+	}
+	return nil
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {

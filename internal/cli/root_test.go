@@ -22,6 +22,8 @@ func TestAMistakeIsOneLineWithARemedy(t *testing.T) {
 		"statsu":                 "did you mean foggara status?",
 		"log raed x --follow":    "did you mean foggara log read?",
 		"log append x --at 0":    "the first LSN is 1",
+		"log prune x":            "see foggara log prune --help",
+		"receive --timeout -1s":  "give a positive duration",
 		"frobnicate":             "see foggara --help",
 		"completion cmd":         "see foggara completion --help",
 		"status now":             "the usage is foggara status",
