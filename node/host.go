@@ -82,7 +82,10 @@ func (n *Node) hostDefaults(c *libp2p.Config) error {
 		opts = append(opts, libp2p.Transport(quic.NewTransport), libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()))
 	}
 	if c.Muxers == nil {
-		opts = append(opts, flow.Muxer())
+		opts = append(opts, flow.Muxer(), func(c *libp2p.Config) error {
+			c.Muxers[0].Muxer = n.limits.BoundUnread(c.Muxers[0].Muxer)
+			return nil
+		})
 	}
 	if err := c.Apply(opts...); err != nil || c.ConnManager != nil {
 		return err

@@ -59,19 +59,24 @@ func (n *Node) loadMemory() (*memory, error) {
 // record keeps the memory current until ctx ends.
 func (m *memory) record(ctx context.Context) {
 	defer m.update()
-	// A new network changes at once and may be killed at once; later it is rarely worth a write.
-	for pause := linkCheck / 4; sleep(ctx, pause); {
-		if m.update() {
-			pause = min(2*pause, recallInterval)
-		} else {
-			pause = 2 * linkCheck
+	connected := m.node.onConnect(func(network.Conn) {})
+	for ctx.Err() == nil {
+		// A new peer takes some round trips to become a member. The first look
+		// comes soon, since a node may be killed soon; the last limits the writes.
+		for _, pause := range []time.Duration{linkCheck / 10, linkCheck / 2, 2 * linkCheck} {
+			sleep(ctx, pause)
+			m.update()
+		}
+		select {
+		case <-ctx.Done():
+		case <-connected:
+		case <-time.After(recallInterval):
 		}
 	}
 }
 
-// update reports whether anything changed. A peer that is gone keeps its place
-// until a member needs it.
-func (m *memory) update() bool {
+// update lets a peer that is gone keep its place until a member needs it.
+func (m *memory) update() {
 	members := m.node.membership.Members()
 	m.mu.Lock()
 	peers := slices.Clone(m.peers)
@@ -104,7 +109,6 @@ func (m *memory) update() bool {
 		m.mu.Unlock()
 		m.save(peers)
 	}
-	return changed
 }
 
 func (m *memory) addrs(id peer.ID) []multiaddr.Multiaddr {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/multiformats/go-multiaddr"
 
@@ -18,10 +19,14 @@ import (
 )
 
 const (
-	maxCount   = 1 << 30
-	maxOrigins = 4096
+	maxCount = 1 << 30
 	// minSize catches a size whose unit was forgotten.
 	minSize = 1 << 10
+
+	// The protocols refuse what lies beyond these too, but cannot name the line.
+	maxOrigins    = 4096
+	minHeartbeat  = 50 * time.Millisecond
+	minLogTimeout = 2 * time.Second
 )
 
 // settings is what a config.toml says.
@@ -119,7 +124,7 @@ func parseSettings(name string, data []byte) (*settings, error) {
 		MaxPeers:    v.count("peers.max", raw.Peers.Max, 1, maxCount),
 		Trusted:     parseList(v, "peers.trusted", raw.Peers.Trusted, parsePeerID),
 		NoDHT:       off(raw.Peers.DHT),
-		Grace:       v.duration("identity.grace", raw.Identity.Grace),
+		Grace:       v.duration("identity.grace", raw.Identity.Grace, 0),
 		Broadcast:   raw.Messages.parse(v),
 		Heads:       raw.Heads.parse(v),
 		Cascade:     raw.Logs.parse(v),
@@ -149,14 +154,15 @@ func parseSettings(name string, data []byte) (*settings, error) {
 }
 
 func (t messagesTable) parse(v *values) broadcast.Config {
+	heartbeat := v.duration("messages.heartbeat", t.Heartbeat, minHeartbeat)
 	return broadcast.Config{
 		QueueMessages: v.count("messages.queue_messages", t.QueueMessages, 1, maxCount),
 		QueueBytes:    int(v.size("messages.queue_bytes", t.QueueBytes, minSize)),
 		InboxBytes:    int(v.size("messages.inbox_bytes", t.InboxBytes, minSize)),
 		RateLimit:     v.count("messages.rate_limit", t.RateLimit, 0, maxCount),
-		Heartbeat:     v.duration("messages.heartbeat", t.Heartbeat),
-		Timeout:       v.duration("messages.timeout", t.Timeout),
-		FlushTimeout:  v.duration("messages.flush_timeout", t.FlushTimeout),
+		Heartbeat:     heartbeat,
+		Timeout:       v.duration("messages.timeout", t.Timeout, 3*max(heartbeat, minHeartbeat)),
+		FlushTimeout:  v.duration("messages.flush_timeout", t.FlushTimeout, 0),
 	}
 }
 
@@ -168,8 +174,8 @@ func (t headsTable) parse(v *values) heads.ServiceConfig {
 		Fanout:           v.count("heads.fanout", t.Fanout, 1, maxCount),
 		TTL:              v.count("heads.ttl", t.TTL, 1, maxCount),
 		SeenIDs:          v.count("heads.seen_ids", t.SeenIDs, 1, maxCount),
-		AnnounceInterval: v.duration("heads.announce_interval", t.AnnounceInterval),
-		RepairInterval:   v.duration("heads.repair_interval", t.RepairInterval),
+		AnnounceInterval: v.duration("heads.announce_interval", t.AnnounceInterval, 0),
+		RepairInterval:   v.duration("heads.repair_interval", t.RepairInterval, 0),
 	}
 }
 
@@ -178,8 +184,8 @@ func (t logsTable) parse(v *values) cascade.Config {
 		MaxFollowers:   v.count("logs.max_followers", t.MaxFollowers, 1, maxCount),
 		MaxAbsentSlots: v.count("logs.max_absent_slots", t.MaxAbsentSlots, 1, maxCount),
 		LagCap:         v.size("logs.lag_cap", t.LagCap, minSize),
-		SlotExpiry:     v.duration("logs.slot_expiry", t.SlotExpiry),
-		Timeout:        v.duration("logs.timeout", t.Timeout),
+		SlotExpiry:     v.duration("logs.slot_expiry", t.SlotExpiry, 0),
+		Timeout:        v.duration("logs.timeout", t.Timeout, minLogTimeout),
 	}
 }
 

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -24,6 +25,7 @@ const (
 type trust struct {
 	node  *Node
 	fixed []peer.ID // trusted whatever the set is
+	// peers are those trusted now, each with the address that it last came from.
 	peers map[peer.ID][]multiaddr.Multiaddr
 }
 
@@ -32,13 +34,12 @@ func (n *Node) startTrust() {
 	for _, l := range n.network.Logs {
 		t.fixed = append(t.fixed, l.Writers...)
 	}
-	connected := make(chan struct{}, 1)
-	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: func(network.Network, network.Conn) {
-		select {
-		case connected <- struct{}{}:
-		default:
+	var moved atomic.Bool // a trusted peer has connected, perhaps from a new address
+	connected := n.onConnect(func(c network.Conn) {
+		if n.limits.Trusted(c.RemotePeer()) {
+			moved.Store(true)
 		}
-	}})
+	})
 	view := n.identity.View()
 	t.update(view)
 	n.spawn(func(ctx context.Context) {
@@ -49,12 +50,28 @@ func (n *Node) startTrust() {
 			case <-view.Changed():
 			case <-connected:
 			}
-			view = n.identity.View()
-			t.update(view)
+			if now := n.identity.View(); moved.Swap(false) || now != view {
+				view = now
+				t.update(view)
+			}
 			n.limits.Evict(n.host)
 			sleep(ctx, trustPause)
 		}
 	})
+}
+
+// onConnect returns a channel that is ready after any new connection. It first
+// calls note, which must not block.
+func (n *Node) onConnect(note func(network.Conn)) <-chan struct{} {
+	connected := make(chan struct{}, 1)
+	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: func(_ network.Network, c network.Conn) {
+		note(c)
+		select {
+		case connected <- struct{}{}:
+		default:
+		}
+	}})
+	return connected
 }
 
 func (t *trust) update(view *peerstore.View) {

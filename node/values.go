@@ -60,13 +60,16 @@ func (v *values) count(path string, n *int64, least, most int64) int {
 	return int(*n)
 }
 
-func (v *values) duration(path string, s scalar) time.Duration {
+// duration reads a time of at least least; 0 when it is left out.
+func (v *values) duration(path string, s scalar, least time.Duration) time.Duration {
 	if s.text == "" {
 		return 0
 	}
 	d, err := time.ParseDuration(strings.ReplaceAll(s.text, " ", ""))
 	if err != nil || d <= 0 {
 		v.check(path, fmt.Errorf(`%s is %q: write a time above zero with its unit, as in "500ms", "30s" or "24h"`, path, s.text))
+	} else if d < least {
+		v.check(path, fmt.Errorf("%s is %v, which is too short to work: write %v or more", path, d, least))
 	}
 	return d
 }

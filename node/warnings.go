@@ -1,6 +1,7 @@
 package node
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -14,7 +15,11 @@ import (
 func (n *Node) Warnings() []string {
 	all := slices.Concat(n.identity.View().Warnings(), n.membership.Warnings(), n.broadcaster.Warnings(), n.warnings.list())
 	for _, l := range n.logs.Logs() {
-		all = append(all, logProblem(l.Status()))
+		status := l.Status()
+		all = append(all, logProblem(status))
+		for _, c := range status.Conflicts {
+			all = append(all, fmt.Sprintf("log %s: writer %s sealed a conflicting record at LSN %d: %s", status.Name, c.Writer, c.LSN, c.Reason))
+		}
 	}
 	var out []string
 	for _, w := range all {

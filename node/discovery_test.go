@@ -1,0 +1,292 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/multiformats/go-multiaddr"
+	madns "github.com/multiformats/go-multiaddr-dns"
+	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/internal/simlink"
+	"github.com/foggara/foggara/protocols/cascade"
+)
+
+func TestMeshFormsInAnyStartOrder(t *testing.T) {
+	const seed = 4 // the bootstrap peer, which is no validator
+	for _, tc := range []struct {
+		order []int
+		gap   time.Duration
+	}{
+		{[]int{seed, 0, 1, 2, 3}, time.Second},
+		{[]int{0, 1, 2, 3, seed}, 2 * time.Minute},
+		{[]int{3, 1, seed, 0, 2}, 7 * time.Second},
+		{rand.New(rand.NewPCG(1, 2)).Perm(5), 0},
+	} {
+		t.Run(fmt.Sprint(tc.order, tc.gap), func(t *testing.T) {
+			simulate(t, 4, func(t *testing.T, w *world) {
+				configs := []Config{w.validator(0), w.validator(1), w.validator(2), w.validator(3), w.machine(seed)}
+				w.bootstrapFrom(configs[seed])
+				nodes := make([]*Node, len(configs))
+				for _, i := range tc.order {
+					time.Sleep(tc.gap)
+					nodes[i] = start(t, configs[i])
+				}
+				awaitMesh(t, 10*time.Second, nodes[:seed]...)
+				w.crash(nodes[seed])
+				time.Sleep(time.Minute)
+				vote(t, nodes[0], nodes[3])
+				vote(t, nodes[2], nodes[1])
+			})
+		})
+	}
+}
+
+func TestRestartNeedsNoBootstrapPeer(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		seed, a, b := w.machine(0), w.machine(1), w.machine(2)
+		a.Home, b.Home = t.TempDir(), t.TempDir()
+		w.bootstrapFrom(seed)
+		nodes := []*Node{start(t, seed), start(t, a), start(t, b)}
+		w.awaitMember(10*time.Second, nodes[1], idOf(t, b))
+		hosttest.Eventually(t, 5*time.Second, "the peer is on disk without a Close", func() bool {
+			data, _ := os.ReadFile(filepath.Join(a.Home, peersName))
+			return strings.Contains(string(data), idOf(t, b).String())
+		})
+		for _, n := range nodes {
+			w.crash(n)
+		}
+		// Only a can find b, and b comes back much later.
+		require.NoError(t, os.Remove(filepath.Join(b.Home, peersName)))
+		restarted := start(t, a)
+		time.Sleep(10 * time.Minute)
+		start(t, b)
+		w.awaitMember(10*time.Second, restarted, idOf(t, b))
+	})
+}
+
+func TestHalvesWithoutABootstrapPeerMeetAgain(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		seed := w.machine(10)
+		w.bootstrapFrom(seed)
+		gone := start(t, seed)
+		var nodes []*Node
+		var sides [2][]netip.Addr
+		for i := range 10 {
+			nodes, sides[i%2] = append(nodes, start(t, w.machine(i))), append(sides[i%2], simlink.Addr(i))
+			time.Sleep(time.Second)
+		}
+		w.crash(gone)
+		w.links.Partition(sides[:]...)
+		time.Sleep(2 * time.Minute)
+		joined := func() bool {
+			for i, n := range nodes {
+				for j, other := range nodes {
+					if i%2 != j%2 && n.Membership().IsMember(other.ID()) {
+						return true
+					}
+				}
+			}
+			return false
+		}
+		require.False(t, joined())
+		w.links.Heal()
+		hosttest.Eventually(t, recallInterval+10*time.Second, "the halves are joined", joined)
+	})
+}
+
+func TestValidatorsChangePortsInTurn(t *testing.T) {
+	simulate(t, 2, func(t *testing.T, w *world) {
+		configs := []Config{w.validator(0), w.validator(1)}
+		configs[0].Home, configs[1].Home = t.TempDir(), t.TempDir()
+		w.bootstrapFrom(configs[0]) // which is wrong from the first move on
+		nodes := []*Node{start(t, configs[0]), start(t, configs[1])}
+		awaitMesh(t, 2*time.Second, nodes...)
+		for move := range 4 {
+			i := move % 2
+			if move < 2 {
+				require.NoError(t, nodes[i].Close())
+			} else {
+				w.crash(nodes[i])
+			}
+			configs[i].Listen = []multiaddr.Multiaddr{simlink.ListenAddr(simlink.Addr(i), 5000+move)}
+			nodes[i] = start(t, configs[i])
+			awaitMesh(t, 2*time.Second, nodes...)
+			vote(t, nodes[0], nodes[1])
+			vote(t, nodes[1], nodes[0])
+		}
+	})
+}
+
+// movingName resolves every name to one address, or fails while it has none.
+type movingName struct{ ip atomic.Pointer[netip.Addr] }
+
+func (m *movingName) LookupIPAddr(_ context.Context, name string) ([]net.IPAddr, error) {
+	if ip := m.ip.Load(); ip != nil {
+		return []net.IPAddr{{IP: ip.AsSlice()}}, nil
+	}
+	return nil, &net.DNSError{Err: "no such host", Name: name, IsNotFound: true}
+}
+
+func (*movingName) LookupTXT(context.Context, string) ([]string, error) { return nil, nil }
+
+func TestBootstrapNameIsResolvedAgain(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		name := &movingName{}
+		resolver, err := madns.NewResolver(madns.WithDefaultResolver(name))
+		require.NoError(t, err)
+		seed, cfg := w.machine(0), w.machine(1)
+		w.network.Bootstrap = addrs("/dns4/seed.test/udp/4747/quic-v1/p2p/" + idOf(t, seed).String())
+		cfg.Libp2p = append(cfg.Libp2p, libp2p.MultiaddrResolver(swarm.ResolverFromMaDNS{Resolver: resolver}))
+		first, n := start(t, seed), start(t, cfg)
+
+		time.Sleep(10 * time.Minute)
+		require.Len(t, n.Warnings(), 1)
+		require.Contains(t, n.Warnings()[0], "seed.test")
+		name.ip.Store(new(simlink.Addr(0)))
+		w.awaitMember(5*time.Second, n, first.ID())
+		hosttest.Eventually(t, time.Second, "the warning goes", func() bool { return len(n.Warnings()) == 0 })
+
+		// The seed moves to another machine and remembers nobody.
+		require.NoError(t, first.Close())
+		moved := w.machine(2)
+		moved.NodeKey = seed.NodeKey
+		second := start(t, moved)
+		time.Sleep(time.Minute)
+		name.ip.Store(new(simlink.Addr(2)))
+		w.awaitMember(10*time.Second, second, n.ID())
+	})
+}
+
+func TestJoinTakesTheNetworkOnce(t *testing.T) {
+	simulate(t, 2, func(t *testing.T, w *world) {
+		description, err := w.network.Marshal()
+		require.NoError(t, err)
+		description = append([]byte("# as the operator wrote it\n"), description...)
+		seed, cfg := w.validator(0), w.validator(1)
+		seed.Network, seed.Home, cfg.Network, cfg.Home = nil, t.TempDir(), nil, t.TempDir()
+		require.NoError(t, os.WriteFile(filepath.Join(seed.Home, networkName), description, 0o600))
+		cfg.Join = multiaddr.StringCast(fmt.Sprintf("%s/p2p/%s", seed.Listen[0], idOf(t, seed)))
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err = New(ctx, cfg)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorContains(t, err, "cannot join")
+
+		// The peer to join starts last.
+		started := make(chan *Node)
+		time.AfterFunc(time.Minute, func() { n, _ := New(context.Background(), seed); started <- n })
+		n, first := start(t, cfg), <-started
+		require.True(t, n.Joined())
+		require.Equal(t, w.network.Fingerprint(), n.Network().Fingerprint())
+		awaitMesh(t, 2*time.Second, first, n)
+		require.NoError(t, n.Close())
+		require.NoError(t, first.Close())
+
+		other := w.machine(2)
+		other.Network = &Network{Name: "other"}
+		cfg.Join = start(t, other).Addrs()[0]
+		n = start(t, cfg)
+		require.False(t, n.Joined())
+		hosttest.Eventually(t, 2*time.Second, "a warning names the other network", func() bool {
+			return strings.Contains(strings.Join(n.Warnings(), "\n"), `"other"`)
+		})
+		saved, err := os.ReadFile(filepath.Join(cfg.Home, networkName))
+		require.NoError(t, err)
+		require.Equal(t, string(description), string(saved))
+	})
+}
+
+func TestNodesOnATopicFindEachOtherThroughTheDHT(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		seed := w.machine(0)
+		w.bootstrapFrom(seed)
+		start(t, seed)
+		for i := range 4 {
+			start(t, w.machine(3+i))
+		}
+		a := start(t, w.machine(1))
+		topic, err := a.Heads().Join("dag")
+		require.NoError(t, err)
+		require.NoError(t, topic.Announce([]byte("head")))
+		time.Sleep(time.Minute)
+
+		// In so small a network all would meet anyway. So b cannot be dialled, and
+		// cannot reach a until it has finished exploring.
+		w.links.Cut(simlink.Addr(1), simlink.Addr(2))
+		cfg := w.machine(2)
+		cfg.Listen = []multiaddr.Multiaddr{}
+		b := start(t, cfg)
+		time.Sleep(time.Minute) // the DHT explores again after two
+		w.links.Heal()
+		time.Sleep(10 * time.Second)
+		require.False(t, b.Membership().IsMember(a.ID()))
+
+		topic, err = b.Heads().Join("dag")
+		require.NoError(t, err)
+		hosttest.Eventually(t, 2*time.Second, "the head is heard", func() bool { return len(topic.Holders([]byte("head"))) == 1 })
+	})
+}
+
+func TestWithoutTheDHTAStarStaysAStar(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		configs := []Config{w.machine(0), w.machine(1), w.machine(2)}
+		w.bootstrapFrom(configs[0])
+		var nodes []*Node
+		for _, cfg := range configs {
+			cfg.NoDHT = true
+			nodes = append(nodes, start(t, cfg))
+		}
+		time.Sleep(5 * time.Minute)
+		require.Len(t, nodes[0].Membership().Members(), 2)
+		require.Equal(t, []peer.ID{nodes[0].ID()}, nodes[1].Host().Network().Peers())
+	})
+}
+
+func TestFollowersGetALogFromOneAddress(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		seed, writer := w.machine(0), w.machine(1)
+		w.network.Logs = []cascade.LogConfig{
+			{Name: "blocks", Writers: []peer.ID{idOf(t, writer)}},
+			{Name: "traces", Writers: []peer.ID{idOf(t, writer)}},
+		}
+		w.bootstrapFrom(seed)
+		seed.NoFollow = true
+		writer.Cascade.MaxFollowers = 2
+		entry := start(t, seed)
+		require.Empty(t, entry.Logs().Logs())
+		written, err := start(t, writer).Logs().Log("blocks")
+		require.NoError(t, err)
+		bookmark, err := written.Append(t.Context(), []byte("one"), []byte("two"))
+		require.NoError(t, err)
+
+		var followed []*cascade.Log
+		for i := range 6 {
+			cfg := w.machine(2 + i)
+			cfg.Network, cfg.Join, cfg.SkipLogs = nil, entry.Addrs()[0], []string{"traces"}
+			logs := start(t, cfg).Logs().Logs()
+			require.Len(t, logs, 1)
+			followed = append(followed, logs[0])
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+		defer cancel()
+		for _, l := range followed {
+			require.NoError(t, l.Wait(ctx, bookmark))
+			require.Equal(t, written.Status().Digest, l.Status().Digest)
+		}
+	})
+}

@@ -1,0 +1,185 @@
+package node
+
+import (
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/heads"
+)
+
+const (
+	somePeer = "12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN"
+	someKey  = "ed25519:d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a"
+)
+
+func readFile(t testing.TB, path string) string {
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func TestNetworkFile(t *testing.T) {
+	n, err := LoadNetwork("testdata/network.toml")
+	require.NoError(t, err)
+	require.Equal(t, "demo", n.Name)
+	require.Equal(t, addrs("/dns4/seed.example.org/udp/4747/quic-v1/p2p/"+somePeer), n.Bootstrap)
+	require.Equal(t, someKey, n.Validators[0].Key.String())
+	require.Equal(t, somePeer, n.Validators[1].Peer.String())
+	require.True(t, n.Logs[0].Shared)
+	require.Equal(t, cascade.Retirement{Writer: n.Logs[0].Writers[1], LSN: 900, Digest: cascade.Digest{0: 0xab, 31: 1}}, n.Logs[0].Retired[0])
+	require.Equal(t, "7cae4b55f6b6346c92e251221153d540", n.Fingerprint(), "people have written it down")
+
+	data := readFile(t, "testdata/network.toml")
+	for _, same := range []string{
+		"\ufeff" + strings.ReplaceAll(data, "\n", "\r\n"),
+		strings.ReplaceAll(data, someKey, " "+strings.ToUpper(someKey)),
+		strings.ReplaceAll(data, "name =", "\n# a note\nName ="),
+	} {
+		other, err := ParseNetwork([]byte(same))
+		require.NoError(t, err)
+		require.Equal(t, n, other)
+	}
+	for _, change := range [][2]string{{"demo", "dem0"}, {"4747", "4748"}, {"val0", "val9"}, {"true", "false"}, {"900", "901"}} {
+		other, err := ParseNetwork([]byte(strings.Replace(data, change[0], change[1], 1)))
+		require.NoError(t, err)
+		require.NotEqual(t, n.Fingerprint(), other.Fingerprint(), change)
+	}
+}
+
+func TestNetworkFileMistakes(t *testing.T) {
+	const name, validator, log = "name = 'n'\n", "[[validators]]\nkey = '" + someKey + "'\n", "[[logs]]\nname = 'l'\nwriters = ['" + somePeer + "']\n"
+	for data, want := range map[string]string{
+		"":                                    `^network.toml: the network has no name`,
+		"\nname = 'n '":                       `:2: .*no space at either end`,
+		name + "bootstrap = [\n'1.2.3.4']":    `:3: "1.2.3.4" is not a multiaddr .*write it as /dns4/HOST`,
+		name + "bootstrap = ['/dns/a/tcp/1']": `:2: .* names no peer`,
+		name + "[[validators]]\nname = 'a'":   `:2: this validator has no key`,
+		name + "[[validators]]\nkey = 'ed25519:00'":                       `:3: invalid validator key`,
+		name + validator + "peer = 'x'":                                   `:4: "x" is not a peer ID`,
+		name + validator + validator:                                      `:4: .*same key`,
+		name + validator + "bootstrap = []":                               `:4: .*move bootstrap above the first \[table\]`,
+		name + "[[logs]]\nname = '../x'":                                  `:2: .*log name`,
+		name + "[[logs]]\nname = 'l'":                                     `:2: .*0 writers`,
+		name + log + log:                                                  `:5: log "l" is listed twice`,
+		name + log + "[[logs.retired]]\nwriter = '" + somePeer + "'":      `:5: a retired writer needs lsn`,
+		name + log + "retired = [{writer = '" + somePeer + "', lsn = 5}]": `:5: a retired writer needs digest`,
+	} {
+		_, err := ParseNetwork([]byte(data))
+		require.Error(t, err, data)
+		require.Regexp(t, want, err.Error())
+	}
+}
+
+func TestEverySettingReachesTheConfig(t *testing.T) {
+	s, err := parseSettings(configName, []byte(readFile(t, "testdata/config.toml")))
+	require.NoError(t, err)
+	cfg := Config{Control: true}
+	cfg.fill(&s.Config)
+	trusted, err := parsePeerID(somePeer)
+	require.NoError(t, err)
+	require.Equal(t, Config{
+		Listen:    addrs("/ip4/127.0.0.1/udp/0/quic-v1"),
+		Announce:  addrs("/dns4/node.example.org/udp/4747/quic-v1"),
+		Bootstrap: addrs("/ip4/127.0.0.1/tcp/4747/p2p/" + somePeer),
+		MaxPeers:  100, Trusted: []peer.ID{trusted}, NoDHT: true,
+		NoFollow: true, SkipLogs: []string{"traces"}, RetainBytes: 10e9, Grace: time.Minute,
+		Broadcast: broadcast.Config{
+			QueueMessages: 1000, QueueBytes: 16 << 20, InboxBytes: 1 << 20, RateLimit: 500,
+			Heartbeat: time.Second, Timeout: 5 * time.Second, FlushTimeout: 500 * time.Millisecond,
+		},
+		Heads: heads.ServiceConfig{
+			MaxTopics: 10, MaxOrigins: 200, MaxBytes: 2 << 20, Fanout: 4, TTL: 5, SeenIDs: 300,
+			AnnounceInterval: 200 * time.Millisecond, RepairInterval: 6 * time.Second,
+		},
+		Cascade: cascade.Config{MaxFollowers: 8, MaxAbsentSlots: 32, LagCap: 2 << 30, SlotExpiry: 48 * time.Hour, Timeout: 9 * time.Second},
+		Control: true, ControlTCP: "127.0.0.1:4748", HTTP: "127.0.0.1:9747", Pprof: true,
+	}, cfg)
+	require.Equal(t, Logging{Level: "warn", Format: "json"}, s.logging)
+
+	own := Config{MaxPeers: 7, Listen: loopback()}
+	own.fill(&s.Config)
+	require.Equal(t, 7, own.MaxPeers)
+	require.Equal(t, loopback(), own.Listen)
+	require.Empty(t, own.ControlTCP, "an embedded node opens no control port unasked")
+}
+
+func TestSettingsMistakes(t *testing.T) {
+	for data, want := range map[string]string{
+		"lisen = []":                                   `^config.toml:1: unknown key "lisen": .* listen,`,
+		"listen = '/ip4/0.0.0.0/tcp/1'":                `:1: listen has the wrong type: write a list`,
+		"listen = [\n'0.0.0.0:4747']":                  `:2: .* is not a multiaddr`,
+		"listen = ['/dns4/a/tcp/1']":                   `:1: .*put a DNS name under announce`,
+		"listen = ['/ip4/0.0.0.0']":                    `:1: .*has no port`,
+		"announce = ['/ip4/0.0.0.0/tcp/1']":            `:1: nobody can dial`,
+		"[peers]\nmax = 0":                             `:2: peers.max is 0: write a number from 1`,
+		"[identity]\ngrace = 30":                       `:2: identity.grace is "30": write a time above zero with its unit`,
+		"[identity]\ngrace = ''":                       `:2: .*empty`,
+		"[messages]\nheartbeat = '5s'\ntimeout = '7s'": `:3: .*too short to work: write 15s or more`,
+		"[messages]\nqueue_bytes = 32":                 `:2: .*only 32 bytes.*add a unit`,
+		"[messages]\nqueue_bytes = '1,5 MB'":           `:2: .*whole number of bytes`,
+		"[logs]\nlag_cap = '99999999999999TiB'":        `:2: .*whole number of bytes`,
+		"[control]\nlisten = '127.0.0.1:1'":            `:2: .*add token_file`,
+		"[http]\nlisten = '9747'":                      `:2: .*not a host and a port`,
+		"[http]\npprof = true":                         `:2: pprof needs the HTTP listener`,
+		"[logging]\nformat = 'xml'":                    `:2: .*use text or json`,
+	} {
+		_, err := parseSettings(configName, []byte(data))
+		require.Error(t, err, data)
+		require.Regexp(t, want, err.Error())
+	}
+}
+
+func TestEverySettingIsDocumented(t *testing.T) {
+	manual, example := readFile(t, "../docs/configuration.md"), readFile(t, "testdata/config.toml")
+	var check func(prefix string, table reflect.Type)
+	check = func(prefix string, table reflect.Type) {
+		for field := range table.Fields() {
+			key := field.Tag.Get("toml")
+			if field.Type.Kind() == reflect.Struct && field.Type != reflect.TypeFor[scalar]() {
+				check(key+".", field.Type)
+				continue
+			}
+			require.True(t, strings.Contains(manual, "| `"+prefix+key+"` |"), "%s%s is not in the manual", prefix, key)
+			require.Contains(t, example, "\n"+key+" = ")
+		}
+	}
+	check("", reflect.TypeFor[configFile]())
+}
+
+var oneLine = regexp.MustCompile(`^(network|config)\.toml[^\n\r\x1b]*$`)
+
+func FuzzParseNetwork(f *testing.F) {
+	f.Add([]byte(readFile(f, "testdata/network.toml")))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		n, err := ParseNetwork(data)
+		if err != nil {
+			require.Regexp(t, oneLine, err.Error())
+			return
+		}
+		written, err := n.Marshal()
+		require.NoError(t, err)
+		again, err := ParseNetwork(written)
+		require.NoError(t, err)
+		require.Equal(t, n, again)
+	})
+}
+
+func FuzzParseSettings(f *testing.F) {
+	f.Add([]byte(readFile(f, "testdata/config.toml")))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if s, err := parseSettings(configName, data); err != nil {
+			require.Regexp(t, oneLine, err.Error())
+		} else {
+			require.NoError(t, s.check())
+		}
+	})
+}

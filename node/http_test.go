@@ -1,0 +1,93 @@
+package node
+
+import (
+	"io"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
+)
+
+func get(t *testing.T, n *Node, path string) (int, string) {
+	t.Helper()
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	res, err := client.Get("http://" + n.HTTPAddr().String() + path)
+	require.NoError(t, err)
+	defer func() { _ = res.Body.Close() }()
+	body, err := io.ReadAll(res.Body)
+	require.NoError(t, err)
+	return res.StatusCode, string(body)
+}
+
+func TestMetricsAndReadiness(t *testing.T) {
+	network, keys := newNetwork(t, 3)
+	network.Validators[1].Name = "a \"name\"\n"
+	key, id := newNodeKey(t)
+	network.Logs = []cascade.LogConfig{{Name: "blocks", Writers: []peer.ID{id}}}
+	a := start(t, Config{Network: network, NodeKey: key, Signer: keys[0], Listen: loopback(), HTTP: "127.0.0.1:0"})
+	expect := func(n *Node, path string, status int, part string) {
+		t.Helper()
+		got, body := get(t, n, path)
+		require.Equal(t, status, got, body)
+		require.Contains(t, body, part)
+	}
+	expect(a, "/healthz", http.StatusOK, "ok")
+	expect(a, "/readyz", http.StatusServiceUnavailable, "0 validators are reachable")
+	expect(a, "/readyz?validators=0", http.StatusOK, "ok")
+	expect(a, "/readyz?validators=many", http.StatusBadRequest, "whole number")
+	expect(a, "/debug/pprof/heap", http.StatusNotFound, "")
+
+	b := start(t, Config{Join: a.Addrs()[0], Signer: keys[1], Listen: loopback(), HTTP: "127.0.0.1:0", Pprof: true})
+	awaitMesh(t, patience, a, b)
+	expect(a, "/readyz", http.StatusOK, "ok")
+	expect(a, "/readyz?validators=2", http.StatusServiceUnavailable, "2 are needed")
+	expect(b, "/debug/pprof/goroutine?debug=1", http.StatusOK, "goroutine profile")
+	expect(b, "/debug/pprof/profile?seconds=0", http.StatusOK, "\x1f\x8b")
+
+	_, err := a.Broadcaster().BroadcastToValidators(t.Context(), broadcast.Message{Payload: []byte("vote")}, a.Broadcaster().Targets())
+	require.NoError(t, err)
+	blocks, err := a.Logs().Log("blocks")
+	require.NoError(t, err)
+	_, err = blocks.Append(t.Context(), []byte("one"), []byte("two"))
+	require.NoError(t, err)
+
+	manual := readFile(t, "../docs/operations.md")
+	for n, lines := range map[*Node][]string{
+		a: {
+			`validators 3`, `validators_reachable 1`, `binding_valid 1`, `members 1`,
+			`validator_reachable{name="v2",.*} 0`, `validator_rtt_seconds{name="a \\"name\\"\\n",.*} .*[1-9].*`,
+			`sent_messages_total{lane="urgent",name="a .*} 1`, `queue_bytes{lane="urgent",name="a .*} 0`,
+			`messages_dropped_total{reason="not_found"} 1`,
+			`log_writer{log="blocks"} 1`, `log_confirmed_lsn{log="blocks"} 2`, `log_slots{log="blocks"} 1`,
+			`log_slot_lag_records{follower="` + b.ID().String() + `",log="blocks"} 0`,
+		},
+		b: {
+			`inbox_bytes{lane="urgent",name="v0",.*} [1-9]\d*`, `messages_dropped_total{reason="not_found"} 0`,
+			`log_applied_lsn{log="blocks"} 2`, `log_lag_records{log="blocks"} 0`, `log_state{log="blocks",state="ok"} 1`,
+		},
+	} {
+		var body string
+		for _, line := range lines {
+			hosttest.Eventually(t, patience, line, func() bool {
+				_, body = get(t, n, "/metrics")
+				return regexp.MustCompile(`(?m)^foggara_` + line + `$`).MatchString(body)
+			})
+		}
+		for _, m := range regexp.MustCompile(`# TYPE foggara_(\w+)`).FindAllStringSubmatch(body, -1) {
+			require.True(t, strings.Contains(manual, "`"+m[1]+"`"), "%s is not in the manual", m[1])
+		}
+	}
+
+	require.NoError(t, a.Close())
+	hosttest.Eventually(t, patience, "a lone node is not ready", func() bool {
+		_, body := get(t, b, "/readyz?validators=0")
+		return body == "no peer is connected\n"
+	})
+}
