@@ -233,5 +233,5 @@ func (l *Log) cut(v view, tip *chain.Seal) error {
 		l.upstream.pruned = false
 		l.restartFollowingLocked()
 	})
-	return l.saveIfMoved()
+	return l.saveIfStale()
 }

@@ -49,7 +49,7 @@ type seeker struct {
 
 func (l *Log) restartFollowingLocked() {
 	l.interrupt()
-	l.upstream = upstream{reason: "looking for a feeder", pruned: l.upstream.pruned && l.viewLocked().follows()}
+	l.upstream = upstream{pruned: l.upstream.pruned && l.viewLocked().follows()}
 	l.moved.fire()
 }
 

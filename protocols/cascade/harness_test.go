@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -63,6 +64,7 @@ type node struct {
 	ip   netip.Addr
 	disk *vfs.MemFS
 	cfg  Config
+	slow atomic.Bool // see slowDisk
 
 	host    host.Host
 	gossip  *heads.Service
@@ -152,6 +154,7 @@ func (n *node) stop() {
 	if n.host == nil {
 		return
 	}
+	n.slow.Store(false) // Pebble closes its WAL under a mutex, which would freeze virtual time
 	require.NoError(n.c.t, n.service.Close())
 	require.NoError(n.c.t, n.gossip.Close())
 	n.endPub()

@@ -1,6 +1,7 @@
 package cascade
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,10 +47,10 @@ type Log struct {
 	fault   string
 	damaged bool // fault is damage, which no later write clears
 
-	relay      *Relay
-	followers  map[peer.ID]*follower
-	lagFloor   uint64 // a slot below it is beyond the lag cap
-	slotsMoved bool   // the slots are ahead of the state file
+	relay     *Relay
+	followers map[peer.ID]*follower
+	lagFloor  uint64 // a slot below it is beyond the lag cap
+	stale     bool   // the slots or the tip are ahead of the state file, which may wait
 
 	heard     map[peer.ID]*hearing // each writer's highest seal
 	conflicts map[peer.ID]*conflict
@@ -102,7 +103,7 @@ func (l *Log) close() error {
 		_ = lock.acquire(context.Background())
 		defer lock.release()
 	}
-	if err := l.saveIfMoved(); err != nil {
+	if err := l.saveIfStale(); err != nil {
 		logger.Warnw("slots not saved; they hold more than they need to", "log", l.name, "err", err)
 	}
 	_ = l.saving.acquire(context.Background())
@@ -227,7 +228,7 @@ func (l *Log) Status() Status {
 		st.State = StatePruned
 		st.Reason = fmt.Sprintf("no reachable feeder has record %d: %s", v.applied()+1, resyncRemedy)
 	case up.feeder == "":
-		st.State, st.Reason = StateNoFeeder, up.reason
+		st.State, st.Reason = StateNoFeeder, cmp.Or(up.reason, "looking for a feeder")
 	case v.applied() < up.goal:
 		st.State, st.Reason = StateCatchingUp, fmt.Sprintf("at record %d of %d", v.applied(), max(st.Head, up.goal))
 	}
@@ -287,6 +288,7 @@ func (l *Log) commit(batches []chain.Batch) error {
 	if !l.damaged {
 		l.fault = ""
 	}
+	l.stale = true
 	l.setTipLocked(batches[len(batches)-1].Seal)
 	return nil
 }

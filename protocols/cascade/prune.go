@@ -115,7 +115,7 @@ func (l *Log) maintain(ctx context.Context) {
 				continue
 			}
 		}
-		_ = l.saveIfMoved()
+		_ = l.saveIfStale()
 		saved = time.Now()
 	}
 }

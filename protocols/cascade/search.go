@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -16,16 +14,6 @@ import (
 
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 	"github.com/foggara/foggara/protocols/flow"
-)
-
-const (
-	// maxAsked bounds the peers that one search asks, and maxWritersAsked how
-	// many of them may be writers.
-	maxAsked        = 96
-	maxWritersAsked = 24
-	// stagger is how long one peer may take before the next is asked too. The
-	// head start keeps the tree shallow.
-	stagger = 400 * time.Millisecond
 )
 
 // link is a stream that a feeder has accepted.
@@ -40,9 +28,10 @@ type search struct {
 	*seeker
 	offers  []*reply // willing, but demoted or cut off from the writer
 	pruned  []*reply // each with a verified base
-	full    bool     // some node has the next record, and no room
-	writer  bool     // some writer answered
-	refusal error    // the first failure, which is the likeliest feeder's
+	climbed bool
+	full    bool  // some node has the next record, and no room
+	writer  bool  // some writer answered
+	refusal error // the first failure, which is the likeliest feeder's
 }
 
 // find returns a link to a feeder, or why there is none.
@@ -55,21 +44,13 @@ func (s *seeker) find(ctx context.Context) (*link, error) {
 		s.asked, q.writer = 1, true // there is nobody else to wait for
 		found, _ = q.attach(ctx, pin.ID, false)
 	} else {
-		s.asked = s.survey(ctx, s.next, func(r *reply, err error) (done bool, referrals []peer.AddrInfo) {
-			q.note(ctx, r, err)
-			switch {
-			case err != nil:
+		s.asked = s.survey(ctx, s.next, func(r *reply, err error) (bool, []peer.AddrInfo) {
+			if q.note(ctx, r, err); err != nil {
 				return false, nil
-			case r.refusal() != nil:
-			case r.rooted && s.demoted[r.from].IsZero():
-				var later *reply
-				if found, later = q.attach(ctx, r.from, false); later != nil {
-					r = later
-				}
-			case r.rooted || lastOf(r.tip) > s.view().applied():
-				q.offers = append(q.offers, r)
 			}
-			return found != nil, r.referrals
+			var referrals []peer.AddrInfo
+			found, referrals = q.consider(ctx, r)
+			return found != nil, referrals
 		})
 	}
 	slices.SortStableFunc(q.offers, s.byStanding)
@@ -85,6 +66,51 @@ func (s *seeker) find(ctx context.Context) (*link, error) {
 		return nil, ErrPruned
 	}
 	return nil, cmp.Or(q.refusal, errors.New("no reachable peer gets this log from a writer"))
+}
+
+// consider attaches to a node if it is a good feeder, or returns whom else to ask.
+func (q *search) consider(ctx context.Context, r *reply) (*link, []peer.AddrInfo) {
+	good := r.refusal() == nil && r.rooted && q.demoted[r.from].IsZero()
+	// Taking the first offer would grow the tree from wherever nodes happen to join.
+	if r.rooted && !q.writer && !q.climbed && (!good || r.from != q.next) {
+		q.climbed = true
+		if top := q.climb(ctx, r); top != nil {
+			q.note(ctx, top, nil)
+			if good {
+				q.offers = append(q.offers, r)
+			}
+			link, referrals := q.consider(ctx, top)
+			return link, append(referrals, r.referrals...)
+		}
+	}
+	switch {
+	case good:
+		link, later := q.attach(ctx, r.from, false)
+		return link, cmp.Or(later, r).referrals
+	case r.refusal() == nil && (r.rooted || lastOf(r.tip) > q.view().applied()):
+		q.offers = append(q.offers, r)
+	}
+	return nil, r.referrals
+}
+
+// climb goes from feeder to feeder, and returns the answer of the top, or nil.
+func (q *search) climb(ctx context.Context, r *reply) *reply {
+	ctx, cancel := context.WithTimeout(ctx, q.svc.cfg.Timeout/2)
+	defer cancel()
+	for range len(r.path) - 1 {
+		i := slices.IndexFunc(r.referrals, func(info peer.AddrInfo) bool { return info.ID == r.path[len(r.path)-2] })
+		if i < 0 || r.referrals[i].ID == q.self {
+			return nil
+		}
+		var err error
+		if r, err = q.inquire(ctx, r.referrals[i]); err != nil || !r.rooted {
+			return nil
+		}
+		if len(r.path) == 1 {
+			return r
+		}
+	}
+	return nil
 }
 
 // byStanding puts demoted feeders last, the most recently demoted at the end.
@@ -179,102 +205,4 @@ func (s *seeker) findAhead(ctx context.Context, feeder peer.ID) peer.ID {
 		return ""
 	}
 	return slices.MinFunc(offers, s.byStanding).from
-}
-
-// survey asks peers, from the top of the tree down, until take is done with
-// them, and returns how many it asked. It calls take on the caller's goroutine.
-func (l *Log) survey(ctx context.Context, first peer.ID, take func(*reply, error) (done bool, referrals []peer.AddrInfo)) int {
-	type outcome struct {
-		reply *reply
-		err   error
-	}
-	var asking sync.WaitGroup
-	defer asking.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	outcomes := make(chan outcome, maxAsked)
-	// Referrals and other peers take turns, so that neither can use up the search.
-	queues := [2][]peer.AddrInfo{l.likelyFeeders(first), l.otherPeers()}
-	seen := map[peer.ID]bool{l.self: true, "": true}
-	asked, waiting := 0, 0
-	for ctx.Err() == nil {
-		var later <-chan time.Time
-		if info, ok := nextCandidate(&queues, seen, asked); ok {
-			asked, waiting, later = asked+1, waiting+1, time.After(stagger)
-			l.svc.host.Peerstore().AddAddrs(info.ID, info.Addrs, peerstore.TempAddrTTL)
-			asking.Go(func() {
-				hello, _ := l.hello(pb.Op_OP_ASK)
-				r, err := l.ask(ctx, info.ID, hello)
-				outcomes <- outcome{r, err}
-			})
-		} else if waiting == 0 {
-			break
-		}
-		select {
-		case o := <-outcomes:
-			waiting--
-			done, referrals := take(o.reply, o.err)
-			if done {
-				return asked
-			}
-			for _, info := range referrals {
-				// A writer whose address was unknown deserves another try.
-				if len(info.Addrs) > 0 && len(l.svc.host.Peerstore().Addrs(info.ID)) == 0 && info.ID != l.self {
-					delete(seen, info.ID)
-				}
-			}
-			queues[0] = append(queues[0], referrals...)
-		case <-later:
-		case <-ctx.Done():
-		}
-	}
-	return asked
-}
-
-// nextCandidate takes a peer from the first queue, and one in four from the second.
-func nextCandidate(queues *[2][]peer.AddrInfo, seen map[peer.ID]bool, asked int) (peer.AddrInfo, bool) {
-	for asked < maxAsked && len(queues[0])+len(queues[1]) > 0 {
-		q := &queues[0]
-		if len(*q) == 0 || asked%4 == 3 && len(queues[1]) > 0 {
-			q = &queues[1]
-		}
-		info := (*q)[0]
-		if *q = (*q)[1:]; !seen[info.ID] {
-			seen[info.ID] = true
-			return info, true
-		}
-	}
-	return peer.AddrInfo{}, false
-}
-
-// likelyFeeders returns first, and then the nodes that are writing.
-func (l *Log) likelyFeeders(first peer.ID) []peer.AddrInfo {
-	v := l.view()
-	if !v.cfg.Shared {
-		return []peer.AddrInfo{{ID: first}, {ID: v.cfg.owner(v.starts.Term())}}
-	}
-	writers := slices.DeleteFunc(slices.Clone(v.cfg.Writers), func(id peer.ID) bool { return !v.cfg.active(id) })
-	return append([]peer.AddrInfo{{ID: first}}, shuffled(writers, maxWritersAsked)...)
-}
-
-// otherPeers returns connected peers that may have the log.
-func (l *Log) otherPeers() []peer.AddrInfo {
-	var onTopic []peer.ID
-	if l.topic != nil {
-		onTopic = l.topic.Peers()
-	}
-	h := l.svc.host
-	speakers := slices.DeleteFunc(h.Network().Peers(), func(id peer.ID) bool {
-		p, err := h.Peerstore().FirstSupportedProtocol(id, ProtocolID)
-		return err != nil || p == ""
-	})
-	return append(shuffled(onTopic, maxAsked), shuffled(speakers, maxAsked)...)
-}
-
-func shuffled(ids []peer.ID, limit int) []peer.AddrInfo {
-	var infos []peer.AddrInfo
-	for _, i := range rand.Perm(len(ids))[:min(len(ids), limit)] {
-		infos = append(infos, peer.AddrInfo{ID: ids[i]})
-	}
-	return infos
 }

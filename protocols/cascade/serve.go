@@ -16,14 +16,6 @@ import (
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 )
 
-// request is a parsed Hello.
-type request struct {
-	*pb.Hello
-	from peer.ID
-	tip  *chain.Seal
-	term uint64 // the latest that the sender knows
-}
-
 func (s *Service) handle(stream network.Stream) {
 	s.mu.Lock()
 	admitted := s.ctx.Err() == nil && s.hellos.tryAcquire()
@@ -52,23 +44,21 @@ func (s *Service) handle(stream network.Stream) {
 
 func (s *Service) serve(ctx context.Context, stop context.CancelFunc, stream network.Stream, answered func()) error {
 	_ = stream.SetDeadline(time.Now().Add(s.cfg.Timeout))
-	req := request{Hello: &pb.Hello{}, from: stream.Conn().RemotePeer(), term: 1}
-	if err := frame.Read(stream, req.Hello, maxHello); err != nil {
+	var hello pb.Hello
+	if err := frame.Read(stream, &hello, maxHello); err != nil {
 		return err
 	}
-	starts, startsErr := parseStarts(req.Starts, recentStarts)
-	tip, tipErr := parseBatchSeal(req.Tip)
-	if startsErr != nil || tipErr != nil || len(req.Log) != len(chain.Digest{}) {
+	req, err := parseRequest(stream.Conn().RemotePeer(), &hello)
+	if err != nil {
 		return frame.Write(stream, &pb.Reply{Answer: pb.Answer_ANSWER_INVALID})
 	}
-	req.tip, req.term = tip, chain.Lineage(starts).Term()
 	s.mu.Lock()
 	l := s.logs[chain.Digest(req.Log)]
 	s.mu.Unlock()
 	if l == nil {
 		return frame.Write(stream, &pb.Reply{Answer: pb.Answer_ANSWER_UNKNOWN_LOG})
 	}
-	l.hear(ctx, req.from, append(starts, tip)...)
+	l.hear(ctx, req.from, append(req.starts, req.tip)...)
 
 	switch req.Op {
 	case pb.Op_OP_ASK:
@@ -211,7 +201,7 @@ func (l *Log) serveFetch(stream network.Stream, req request) error {
 
 func (l *Log) reply(v view, req request, answer pb.Answer) *pb.Reply {
 	m := &pb.Reply{Answer: answer, Base: chain.JoinSeals(v.base)}
-	if v.starts.Term() > req.term {
+	if v.starts.Term() > req.starts.Term() {
 		m.Starts = chain.JoinSeals(v.starts...)
 	}
 	l.mu.Lock()

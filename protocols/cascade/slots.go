@@ -55,7 +55,7 @@ func (l *Log) placeLocked(id peer.ID) (lowered bool) {
 		l.relay.Register(id, hold)
 		lowered = true
 	}
-	l.slotsMoved = true
+	l.stale = true
 	l.ackDue.ring()
 	return lowered
 }
@@ -66,7 +66,7 @@ func (l *Log) removeLocked(id peer.ID) {
 	}
 	delete(l.followers, id)
 	l.relay.Unregister(id)
-	l.slotsMoved = true
+	l.stale = true
 	l.ackDue.ring()
 }
 
@@ -102,7 +102,7 @@ func (l *Log) leaveLocked(id peer.ID) {
 	}
 	f.session.stop()
 	f.session, f.absentSince = nil, time.Now()
-	l.slotsMoved = true
+	l.stale = true
 	l.placeLocked(id)
 
 	// Past the cap, strangers go first, and of those the longest absent.
@@ -148,7 +148,7 @@ func (l *Log) acknowledge(id peer.ID, session *feeding, ack *pb.Ack) error {
 		return errors.New("the ack has another digest than what was sent")
 	}
 	session.heard = time.Now()
-	l.slotsMoved = l.slotsMoved || f.applied != ack.Applied
+	l.stale = l.stale || f.applied != ack.Applied
 	f.applied, f.confirmed = ack.Applied, ack.Confirmed
 	if l.placeLocked(id) {
 		f.stored = false

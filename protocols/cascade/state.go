@@ -60,7 +60,7 @@ func (l *Log) update(change func(*durable)) error {
 	}
 	state := l.encodeLocked(next)
 	unsaved := l.unsaved
-	l.unsaved, l.slotsMoved = false, false
+	l.unsaved, l.stale = false, false
 	l.mu.Unlock()
 
 	b, err := proto.Marshal(state)
@@ -71,7 +71,7 @@ func (l *Log) update(change func(*durable)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err != nil {
-		l.unsaved, l.slotsMoved = l.unsaved || unsaved, true
+		l.unsaved, l.stale = l.unsaved || unsaved, true
 	} else if change != nil {
 		l.changeLocked(change)
 	}
@@ -110,9 +110,9 @@ func (l *Log) changeLocked(change func(*durable)) {
 	l.changed.fire()
 }
 
-func (l *Log) saveIfMoved() error {
+func (l *Log) saveIfStale() error {
 	l.mu.Lock()
-	moved := l.unsaved || l.slotsMoved
+	moved := l.unsaved || l.stale
 	l.mu.Unlock()
 	if !moved {
 		return nil
@@ -125,7 +125,7 @@ func (l *Log) encodeLocked(d durable) *pb.State {
 		Network: l.svc.cfg.Network, Name: l.name, Node: []byte(l.self),
 		Writers: encodeIDs(d.cfg.Writers), Shared: d.cfg.Shared, From: d.cfg.From.Bytes(), RetainBytes: d.cfg.RetainBytes,
 		Verified: d.verified, Starts: chain.JoinSeals(d.starts...), Writing: d.writeTerm, Base: chain.JoinSeals(d.base),
-		Feeders: encodeIDs(d.feeders),
+		Feeders: encodeIDs(d.feeders), Applied: lastOf(l.tip),
 	}
 	for _, r := range d.cfg.Retired {
 		state.Retired = append(state.Retired, &pb.Retirement{Writer: []byte(r.Writer), Lsn: r.LSN, Digest: r.Digest[:]})
@@ -221,6 +221,7 @@ func (l *Log) load() error {
 		// A copy of another node's log is a quick start, but its role and slots are that node's.
 		l.writeTerm, l.feeders, state.Slots = 0, nil, nil
 	}
+	l.checkTail(state.Applied)
 	for _, slot := range state.Slots {
 		f := &follower{applied: min(slot.Applied, lastOf(l.tip)), absentSince: time.Now(), preferred: slot.Preferred, stored: true}
 		f.confirmed = min(slot.Confirmed, f.applied)
@@ -231,6 +232,22 @@ func (l *Log) load() error {
 		l.placeLocked(peer.ID(slot.Id))
 	}
 	return nil
+}
+
+// checkTail reports records that were synced and are gone. Pebble takes some
+// damage in its WAL for a torn tail, and trims it without a word.
+func (l *Log) checkTail(synced uint64) {
+	v := l.viewLocked()
+	if v.applied() >= synced || v.fork != nil {
+		return
+	}
+	reason := fmt.Sprintf("this node had synced LSN %d, but its disk ends at %d", synced, v.applied())
+	logger.Errorw("records lost", "log", l.name, "reason", reason)
+	if v.role() == RoleWriter { // it must not seal those LSNs again
+		l.fork, l.unsaved = &divergence{reason: reason, valid: v.applied()}, true
+	} else {
+		l.fault = fmt.Sprintf("log %q: %s: %s: it fetches the rest again", l.name, ErrDamaged, reason)
+	}
 }
 
 func (l *Log) openStore() (err error) {

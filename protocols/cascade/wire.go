@@ -89,6 +89,26 @@ func encodeNote(m proto.Message) []byte {
 	return b
 }
 
+// request is a parsed Hello. None of it is verified.
+type request struct {
+	*pb.Hello
+	from   peer.ID
+	tip    *chain.Seal
+	starts chain.Lineage
+}
+
+func parseRequest(from peer.ID, m *pb.Hello) (req request, err error) {
+	req = request{Hello: m, from: from}
+	if len(m.Log) != len(chain.Digest{}) {
+		return req, errors.New("it names no log")
+	}
+	if req.starts, err = parseStarts(m.Starts, recentStarts); err != nil {
+		return req, err
+	}
+	req.tip, err = parseBatchSeal(m.Tip)
+	return req, err
+}
+
 // report is what a feeder says about itself. None of it is verified.
 type report struct {
 	path   []peer.ID

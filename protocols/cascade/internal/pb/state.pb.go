@@ -55,7 +55,9 @@ type State struct {
 	// Binary peer IDs of the feeders that may hold a slot for this node, oldest first.
 	Feeders [][]byte `protobuf:"bytes,14,rep,name=feeders,proto3" json:"feeders,omitempty"`
 	// The binary peer ID of the node that stored this.
-	Node          []byte `protobuf:"bytes,15,opt,name=node,proto3" json:"node,omitempty"`
+	Node []byte `protobuf:"bytes,15,opt,name=node,proto3" json:"node,omitempty"`
+	// An LSN that was synced when this was stored. A database that ends below it is damaged.
+	Applied       uint64 `protobuf:"varint,16,opt,name=applied,proto3" json:"applied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,6 +195,13 @@ func (x *State) GetNode() []byte {
 		return x.Node
 	}
 	return nil
+}
+
+func (x *State) GetApplied() uint64 {
+	if x != nil {
+		return x.Applied
+	}
+	return 0
 }
 
 // The position up to which a writer's seals count.
@@ -410,7 +419,7 @@ var File_protocols_cascade_internal_pb_state_proto protoreflect.FileDescriptor
 
 const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
 	"\n" +
-	")protocols/cascade/internal/pb/state.proto\x12\x12foggara.cascade.v1\"\xd8\x03\n" +
+	")protocols/cascade/internal/pb/state.proto\x12\x12foggara.cascade.v1\"\xf2\x03\n" +
 	"\x05State\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -429,7 +438,8 @@ const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
 	"divergence\x12.\n" +
 	"\x05slots\x18\r \x03(\v2\x18.foggara.cascade.v1.SlotR\x05slots\x12\x18\n" +
 	"\afeeders\x18\x0e \x03(\fR\afeeders\x12\x12\n" +
-	"\x04node\x18\x0f \x01(\fR\x04node\"N\n" +
+	"\x04node\x18\x0f \x01(\fR\x04node\x12\x18\n" +
+	"\aapplied\x18\x10 \x01(\x04R\aapplied\"N\n" +
 	"\n" +
 	"Retirement\x12\x16\n" +
 	"\x06writer\x18\x01 \x01(\fR\x06writer\x12\x10\n" +

@@ -23,7 +23,7 @@ func options(g *guard) *pebble.Options {
 	o := &pebble.Options{
 		FS:     g,
 		Logger: logger{},
-		// From this format on, damage in the WAL is told from a torn tail.
+		// From this format on, most damage in the WAL is told from a torn tail.
 		FormatMajorVersion:          pebble.FormatTableFormatV6,
 		MemTableSize:                diskMemTable,
 		MemTableStopWritesThreshold: 3,

@@ -269,7 +269,7 @@ func (s *Store) Truncate(lsn uint64) error {
 	return s.measure()
 }
 
-// Close closes the database.
+// Close moves the newest batches from the WAL to a table, and closes the database.
 func (s *Store) Close() error {
 	s.life.Lock()
 	defer s.life.Unlock()
@@ -277,6 +277,10 @@ func (s *Store) Close() error {
 	s.db, s.closed = nil, true
 	if db == nil {
 		return nil
+	}
+	// In a table, damage is always told from a torn tail. If this fails, the WAL stays.
+	if s.guard.err() == nil {
+		_ = db.Flush()
 	}
 	return db.Close()
 }

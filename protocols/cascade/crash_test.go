@@ -1,0 +1,219 @@
+package cascade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/protocols/cascade/internal/store"
+)
+
+func isSync(op errorfs.Op) bool {
+	return op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData
+}
+
+// slowDisk makes the WAL's syncs take virtual time, so that a crash often
+// falls between a write and its sync.
+func slowDisk(n *node) *node {
+	n.stop()
+	n.cfg.fs = errorfs.Wrap(n.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if n.slow.Load() && isSync(op) && strings.HasSuffix(op.Path, ".log") {
+			time.Sleep(20 * time.Millisecond)
+		}
+		return nil
+	}))
+	n.start().slow.Store(true)
+	return n
+}
+
+func TestPowerLossLosesNothingAcknowledged(t *testing.T) {
+	crashes := 24
+	if testing.Short() {
+		crashes = 8
+	}
+	simulate(t, func(t *testing.T, c *cluster) {
+		rng := rand.New(rand.NewPCG(4, 2))
+		chain := []*node{c.writer()}
+		for i := range 3 {
+			chain = append(chain, c.pinned(chain[i]))
+		}
+		for _, n := range chain {
+			slowDisk(n)
+		}
+		writer, leaf := chain[0], chain[3]
+
+		var mu sync.Mutex
+		acked := map[uint64]string{}
+		var current atomic.Pointer[Log]
+		current.Store(writer.Log)
+		ctx, stop := context.WithCancel(t.Context())
+		var appenders sync.WaitGroup
+		for a := range 3 {
+			appenders.Go(func() {
+				for i := 0; sleep(ctx, time.Duration(30+17*a)*time.Millisecond); i++ {
+					l, record := current.Load(), fmt.Sprint(a, "/", i)
+					if l == nil {
+						continue
+					}
+					// An answer that comes after the power went never reached anybody.
+					if b, err := l.Append(t.Context(), []byte(record)); err == nil && current.Load() == l {
+						mu.Lock()
+						acked[b.LSN] = record
+						mu.Unlock()
+					}
+				}
+			})
+		}
+		for i := range crashes {
+			time.Sleep(time.Duration(rng.IntN(1500)) * time.Millisecond)
+			n := chain[(i+i/4)%4]
+			if n == writer {
+				current.Store(nil)
+			}
+			synced := n.Status().Applied
+			n.crashKeeping(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * rng.IntN(3), RNG: rng})
+			require.GreaterOrEqual(t, slowDisk(n).Status().Applied, synced)
+			current.Store(writer.Log)
+		}
+		stop()
+		appenders.Wait()
+
+		converge(writer, chain[1:]...)
+		writer.confirms(writer.Status().Applied)
+		records, err := readAll(t.Context(), leaf.Log, 1)
+		require.NoError(t, err)
+		require.Greater(t, len(acked), 10*crashes)
+		seen := map[string]bool{}
+		for i, r := range records {
+			require.EqualValues(t, i+1, r.LSN)
+			require.False(t, seen[string(r.Payload)], "record %q came twice", r.Payload)
+			seen[string(r.Payload)] = true
+		}
+		for lsn, record := range acked {
+			require.Equal(t, record, string(records[lsn-1].Payload))
+		}
+		_, err = leaf.Verify(t.Context())
+		require.NoError(t, err)
+	})
+}
+
+// fillable restarts a node on a disk that is full whenever the result is set.
+func fillable(n *node) *atomic.Bool {
+	var full atomic.Bool
+	needsSpace := []errorfs.OpKind{errorfs.OpCreate, errorfs.OpFileWrite}
+	n.stop()
+	n.cfg.fs = errorfs.Wrap(n.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if full.Load() && slices.Contains(needsSpace, op.Kind) {
+			return syscall.ENOSPC
+		}
+		return nil
+	}))
+	n.start()
+	return &full
+}
+
+func TestFullDiskFailsTheAppendAndLosesNothing(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		full := fillable(writer)
+		leaf := c.pinned(writer)
+		leaf.fedBy(writer)
+		leaf.stop()
+		writer.write("a", 100)
+
+		full.Store(true)
+		for range 3 {
+			_, err := writer.Append(t.Context(), []byte("lost"))
+			require.ErrorIs(t, err, ErrStorage)
+			require.ErrorIs(t, err, syscall.ENOSPC)
+			require.ErrorContains(t, err, "free some space")
+		}
+		require.Contains(t, writer.Status().Fault, syscall.ENOSPC.Error())
+		writer.holds("a", 1, 100)
+
+		writer.stop()
+		writer.start().holds("a", 1, 100)
+		converge(writer, leaf.start())
+
+		full.Store(false)
+		writer.write("a", 200)
+		require.Empty(t, writer.Status().Fault)
+		converge(writer, leaf)
+		writer.cfg.fs = nil
+		writer.crash()
+		writer.start().holds("a", 1, 200)
+	})
+}
+
+func TestFollowerWithAFullDiskAcksNothingAndRecovers(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		leaf := c.pinned(writer)
+		full := fillable(leaf)
+		writer.write("a", 10)
+		converge(writer, leaf)
+		full.Store(true)
+		writer.write("a", 50)
+		time.Sleep(10 * time.Second)
+		require.NotEmpty(t, leaf.Status().Fault)
+		require.EqualValues(t, 10, leaf.Status().Applied)
+		require.EqualValues(t, 10, writer.Status().Confirmed)
+
+		full.Store(false)
+		converge(writer, leaf)
+		leaf.holds("a", 1, 50)
+	})
+}
+
+// editWAL changes the write-ahead log that a crash left.
+func (n *node) editWAL(edit func([]byte) []byte) {
+	t, dir := n.c.t, n.path(recordsDir)
+	names, err := n.disk.List(dir)
+	require.NoError(t, err)
+	path := n.disk.PathJoin(dir, slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".log") })))
+	f, err := n.disk.Open(path)
+	require.NoError(t, err)
+	content, err := io.ReadAll(f)
+	require.NoError(t, errors.Join(err, f.Close()))
+	require.NoError(t, store.WriteFile(n.disk, path, func(w io.Writer) error { _, err := w.Write(edit(content)); return err }))
+}
+
+func TestTornTailIsTrimmedAndOtherLossIsReported(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		torn := c.writer()
+		torn.write("a", 50)
+		torn.crash()
+		torn.editWAL(func(b []byte) []byte { return b[:len(b)-100] })
+		torn.start().holds("a", 1, 40)
+		require.Equal(t, Bookmark{1, 41}, torn.write("a", 41))
+
+		writer := c.writer()
+		leaf := c.pinned(writer)
+		writer.write("a", 50)
+		time.Sleep(2 * saveInterval)
+		leaf.crash()
+		leaf.editWAL(flipMiddle)
+		require.Contains(t, leaf.start().Status().Fault, "had synced LSN 50")
+		converge(writer, leaf)
+
+		leaf.stop()
+		writer.crash()
+		writer.editWAL(flipMiddle)
+		_, err := writer.start().Append(t.Context(), nil)
+		require.ErrorIs(t, err, ErrDiverged)
+		require.ErrorContains(t, err, "had synced LSN 50")
+	})
+}

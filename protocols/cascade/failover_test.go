@@ -1,0 +1,271 @@
+package cascade
+
+import (
+	"context"
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+)
+
+// saved returns the records in a resync's file.
+func (n *node) saved(result ResyncResult) (records []Record) {
+	f, err := n.disk.Open(result.File)
+	require.NoError(n.c.t, err)
+	defer f.Close()
+	for lines := json.NewDecoder(f); lines.More(); {
+		var r savedRecord
+		require.NoError(n.c.t, lines.Decode(&r))
+		records = append(records, Record(r))
+	}
+	return records
+}
+
+func TestPromotionBehindAnotherNode(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		ctx := t.Context()
+		writers := c.group(2, LogConfig{})
+		old, heir := writers[0], writers[1]
+		heir.open(LogConfig{Writers: ids(writers...), From: old.addr()})
+		ahead, behind := c.joined(old).connect(heir), c.joined(old)
+		old.write("a", 50)
+		converge(old, heir, ahead, behind)
+		behind.stop()
+		at90 := old.write("a", 90)
+		converge(old, heir)
+		c.net.Isolate(heir.ip)
+		old.write("a", 100)
+		converge(old, ahead)
+		_, err := heir.Append(ctx, nil)
+		require.ErrorIs(t, err, ErrNotWriter)
+		_, err = ahead.Promote(ctx)
+		require.ErrorIs(t, err, ErrNotWriter, "only a listed writer can be promoted")
+
+		waiting := make(chan error, 1)
+		go func() { waiting <- heir.Wait(ctx, Bookmark{1, 95}) }()
+		require.Equal(t, Bookmark{2, 90}, heir.promote())
+		require.Equal(t, Bookmark{2, 90}, heir.promote(), "a repeat changes nothing")
+		require.ErrorIs(t, <-waiting, ErrReplaced)
+		require.Nil(t, heir.Config().From)
+		require.Equal(t, Bookmark{2, 110}, heir.write("b", 110))
+		c.net.Heal()
+
+		for _, n := range []*node{ahead, old} {
+			st := n.inState(StateDiverged)
+			require.Equal(t, RoleFollower, st.Role)
+			require.EqualValues(t, 100, st.Applied, "it keeps its data")
+			require.ErrorIs(t, n.Wait(ctx, Bookmark{2, 110}), ErrDiverged)
+			records, err := readAll(ctx, n.Log, 0)
+			require.ErrorIs(t, err, ErrDiverged)
+			require.Len(t, records, 90)
+		}
+		old.crash()
+		_, err = old.start().connect(heir).Append(ctx, nil)
+		require.ErrorIs(t, err, ErrNotWriter)
+		require.ErrorIs(t, err, ErrDiverged)
+		_, err = old.Promote(ctx)
+		require.ErrorIs(t, err, ErrDiverged)
+
+		converge(heir, behind.start().connect(heir))
+		bookmarks := func() {
+			for _, n := range c.nodes {
+				require.ErrorIs(t, n.Wait(ctx, Bookmark{1, 95}), ErrReplaced)
+				require.NoError(t, n.Wait(ctx, at90))
+			}
+		}
+		bookmarks()
+
+		for _, n := range []*node{ahead, old} {
+			result := n.resync()
+			require.Equal(t, ResyncResult{Applied: 90, Dropped: 10, File: result.File}, result)
+			tail := n.saved(result)
+			require.Len(t, tail, 10)
+			require.Equal(t, Record{LSN: 95, Term: 1, Payload: payload("a", 95)}, tail[4])
+			converge(heir, n)
+			require.Equal(t, ResyncResult{Applied: 110}, n.resync(), "a healthy log is left alone")
+		}
+		bookmarks()
+		for _, n := range c.nodes {
+			require.NoError(t, n.Wait(ctx, Bookmark{2, 95}))
+			records, err := readAll(ctx, n.Log, 90)
+			require.NoError(t, err)
+			require.Equal(t, []Record{{LSN: 90, Term: 1, Payload: payload("a", 90)}, {LSN: 91, Term: 2, Payload: payload("b", 91)}}, records[:2])
+			n.confirms(110) // no stale slot is left anywhere
+		}
+	})
+}
+
+func TestWritersHandOverBackAndForth(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(2, LogConfig{})
+		leaf := c.pinned(writers[0])
+		for i, term := range []uint64{1, 2, 101, 102} {
+			now, other := writers[i%2], writers[1-i%2]
+			require.Equal(t, term, now.promote().Term)
+			last := now.write("a", uint64(20*(i+1)))
+			converge(now, other, leaf)
+			require.NoError(t, leaf.Wait(t.Context(), last))
+			_, err := other.Append(t.Context(), nil)
+			require.ErrorIs(t, err, ErrNotWriter)
+			now.confirms(last.LSN)
+		}
+		writers[1].prune(50)
+		late := c.pinned(writers[1])
+		converge(writers[1], late)
+		late.holds("a", 51, 80)
+		require.NoError(t, late.Wait(t.Context(), Bookmark{2, 30}), "term starts are never pruned")
+		require.ErrorIs(t, late.Wait(t.Context(), Bookmark{1, 30}), ErrReplaced)
+	})
+}
+
+func TestRivalPromotionsEndInTheHigherTerm(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(3, LogConfig{})
+		old, loser, winner := writers[0], writers[1], writers[2]
+		old.write("a", 20)
+		converge(old, loser, winner)
+		c.net.Isolate(loser.ip)
+		old.write("a", 30)
+		converge(old, winner)
+		old.crash()
+
+		require.Equal(t, Bookmark{2, 20}, loser.promote())
+		require.Equal(t, Bookmark{3, 30}, winner.promote())
+		lost := loser.write("b", 25)
+		winner.write("a", 40)
+		c.net.Heal()
+
+		loser.inState(StateDiverged)
+		require.Equal(t, StateOK, winner.Status().State, "an earlier term contradicts nobody")
+		require.ErrorIs(t, winner.Wait(t.Context(), lost), ErrReplaced)
+		require.EqualValues(t, 5, loser.resync().Dropped)
+		// The old writer diverges if it happens to hear of term 2 first.
+		old.start().connect(winner).until(soon, "term 3", func(st Status) bool { return st.Term == 3 })
+		old.resync()
+		converge(winner, loser, old)
+		loser.holds("a", 1, 40)
+	})
+}
+
+func TestWriterThatLostItsDiskDiverges(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		leaf := c.pinned(writer)
+		writer.write("a", 100)
+		converge(writer, leaf)
+
+		st := writer.wipe().inState(StateDiverged)
+		require.Contains(t, st.Reason, "sealed LSN 100")
+		_, err := writer.Append(t.Context(), nil)
+		require.ErrorIs(t, err, ErrDiverged)
+
+		writer.resync()
+		_, err = writer.Append(t.Context(), nil)
+		require.ErrorIs(t, err, ErrNotWriter, "it must not write term 1 again")
+		writer.until(soon, "it gets its records back", func(st Status) bool { return st.Applied == 100 })
+		require.Equal(t, Bookmark{101, 100}, writer.promote())
+		writer.write("a", 120)
+		converge(writer, leaf)
+		leaf.holds("a", 1, 120)
+	})
+}
+
+func TestForkWithinATermIsLocated(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		leaf := c.pinned(writer)
+		writer.write("a", 200)
+		converge(writer, leaf)
+		writer.stop()
+		backup := writer.disk.CrashClone(vfs.CrashCloneCfg{})
+		writer.start().write("a", 300)
+		converge(writer, leaf)
+
+		// Restored from its backup, the writer seals other records before it hears anybody.
+		leaf.stop()
+		writer.stop()
+		writer.disk = backup
+		writer.start().write("b", 400)
+		writer.topic.Leave() // or the leaf might hear the other history first
+		leaf.start()
+
+		// The leaf's hello shows the writer its own signature on another history.
+		st := writer.inState(StateDiverged)
+		require.Equal(t, writer.id, st.Conflicts[0].Writer)
+		result := writer.resync()
+		require.Equal(t, ResyncResult{Applied: 200, Dropped: 200, File: result.File}, result)
+		writer.until(soon, "it takes the leaf's history", func(st Status) bool { return st.Applied == 300 })
+		writer.holds("a", 1, 300)
+	})
+}
+
+func TestTailEndsWhenItsRecordsAreReplaced(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(2, LogConfig{})
+		old, heir := writers[0], writers[1]
+		c.net.Isolate(heir.ip)
+		old.write("a", 10)
+		heir.promote()
+		heir.write("b", 20)
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		var last error
+		for r, err := range old.Tail(ctx, 1) {
+			if last = err; r.LSN == 10 { // the reader is slow, and misses the diverged state
+				c.net.Heal()
+				old.connect(heir).inState(StateDiverged)
+				old.resync()
+				converge(heir, old)
+			}
+			require.LessOrEqual(t, r.LSN, uint64(10))
+		}
+		require.ErrorIs(t, last, ErrDiverged)
+	})
+}
+
+func TestAddedWriterTakesOverAndRetiredOneIsPowerless(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		first := c.writer()
+		heir, leaf := c.joined(first), c.joined(first)
+		first.write("a", 50)
+		converge(first, heir, leaf)
+		retired := Retirement{Writer: first.id, LSN: 50, Digest: first.Status().Digest}
+
+		cfg := LogConfig{Name: testLog, Writers: ids(first, heir), Retired: []Retirement{retired}}
+		mistyped := cfg.clone()
+		mistyped.Retired[0].LSN = 49
+		require.ErrorIs(t, heir.Configure(mistyped), ErrConfig)
+		heir.open(cfg)
+		leaf.open(cfg).connect(heir)
+
+		// The old key is still in use, on a node that was never told.
+		first.write("x", 60)
+		time.Sleep(10 * time.Second)
+		require.EqualValues(t, 50, leaf.Status().Applied)
+		heir.promote()
+		heir.write("a", 70)
+		converge(heir, leaf)
+
+		late := c.add().connect(heir).open(cfg)
+		converge(heir, late)
+		late.holds("a", 1, 70)
+
+		// Nor can it start a term below its retirement.
+		start := &chain.Seal{Kind: chain.KindStart, Term: 101, Digest: first.genesis}
+		require.NoError(t, start.Sign(first.genesis, first.id, first.key))
+		require.NoError(t, first.topic.Announce(start.Raw))
+		time.Sleep(10 * time.Second)
+		heir.write("a", 80)
+		converge(heir, leaf, late)
+		require.EqualValues(t, 2, leaf.Status().Term)
+
+		first.open(cfg)
+		_, err := first.Append(t.Context(), nil)
+		require.ErrorIs(t, err, ErrNotWriter)
+	})
+}

@@ -1,0 +1,127 @@
+package cascade
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+
+	"github.com/foggara/foggara/protocols/cascade/internal/pb"
+)
+
+const (
+	// maxAsked bounds the peers that one search asks, and maxWritersAsked how
+	// many of them may be writers.
+	maxAsked        = 96
+	maxWritersAsked = 24
+	// stagger is how long one peer may take before the next is asked too. The
+	// head start keeps the tree shallow.
+	stagger = 400 * time.Millisecond
+)
+
+// inquire asks a node whether it would feed this one.
+func (l *Log) inquire(ctx context.Context, info peer.AddrInfo) (*reply, error) {
+	l.svc.host.Peerstore().AddAddrs(info.ID, info.Addrs, peerstore.TempAddrTTL)
+	hello, _ := l.hello(pb.Op_OP_ASK)
+	return l.ask(ctx, info.ID, hello)
+}
+
+// survey asks peers, from the top of the tree down, until take is done with
+// them, and returns how many it asked. It calls take on the caller's goroutine.
+func (l *Log) survey(ctx context.Context, first peer.ID, take func(*reply, error) (done bool, referrals []peer.AddrInfo)) int {
+	type outcome struct {
+		reply *reply
+		err   error
+	}
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	outcomes := make(chan outcome, maxAsked)
+	// Referrals and other peers take turns, so that neither can use up the search.
+	queues := [2][]peer.AddrInfo{l.likelyFeeders(first), l.otherPeers()}
+	seen := map[peer.ID]bool{l.self: true, "": true}
+	asked, waiting := 0, 0
+	for ctx.Err() == nil {
+		var later <-chan time.Time
+		if info, ok := nextCandidate(&queues, seen, asked); ok {
+			asked, waiting, later = asked+1, waiting+1, time.After(stagger)
+			asking.Go(func() {
+				r, err := l.inquire(ctx, info)
+				outcomes <- outcome{r, err}
+			})
+		} else if waiting == 0 {
+			break
+		}
+		select {
+		case o := <-outcomes:
+			waiting--
+			done, referrals := take(o.reply, o.err)
+			if done {
+				return asked
+			}
+			for _, info := range referrals {
+				// A writer whose address was unknown deserves another try.
+				if len(info.Addrs) > 0 && len(l.svc.host.Peerstore().Addrs(info.ID)) == 0 && info.ID != l.self {
+					delete(seen, info.ID)
+				}
+			}
+			queues[0] = append(queues[0], referrals...)
+		case <-later:
+		case <-ctx.Done():
+		}
+	}
+	return asked
+}
+
+// nextCandidate takes a peer from the first queue, and one in four from the second.
+func nextCandidate(queues *[2][]peer.AddrInfo, seen map[peer.ID]bool, asked int) (peer.AddrInfo, bool) {
+	for asked < maxAsked && len(queues[0])+len(queues[1]) > 0 {
+		q := &queues[0]
+		if len(*q) == 0 || asked%4 == 3 && len(queues[1]) > 0 {
+			q = &queues[1]
+		}
+		info := (*q)[0]
+		if *q = (*q)[1:]; !seen[info.ID] {
+			seen[info.ID] = true
+			return info, true
+		}
+	}
+	return peer.AddrInfo{}, false
+}
+
+// likelyFeeders returns first, and then the nodes that are writing.
+func (l *Log) likelyFeeders(first peer.ID) []peer.AddrInfo {
+	v := l.view()
+	if !v.cfg.Shared {
+		return []peer.AddrInfo{{ID: first}, {ID: v.cfg.owner(v.starts.Term())}}
+	}
+	writers := slices.DeleteFunc(slices.Clone(v.cfg.Writers), func(id peer.ID) bool { return !v.cfg.active(id) })
+	return append([]peer.AddrInfo{{ID: first}}, shuffled(writers, maxWritersAsked)...)
+}
+
+// otherPeers returns connected peers that may have the log.
+func (l *Log) otherPeers() []peer.AddrInfo {
+	var onTopic []peer.ID
+	if l.topic != nil {
+		onTopic = l.topic.Peers()
+	}
+	h := l.svc.host
+	speakers := slices.DeleteFunc(h.Network().Peers(), func(id peer.ID) bool {
+		p, err := h.Peerstore().FirstSupportedProtocol(id, ProtocolID)
+		return err != nil || p == ""
+	})
+	return append(shuffled(onTopic, maxAsked), shuffled(speakers, maxAsked)...)
+}
+
+func shuffled(ids []peer.ID, limit int) []peer.AddrInfo {
+	var infos []peer.AddrInfo
+	for _, i := range rand.Perm(len(ids))[:min(len(ids), limit)] {
+		infos = append(infos, peer.AddrInfo{ID: ids[i]})
+	}
+	return infos
+}
