@@ -174,8 +174,8 @@ func total(nodes ...testNode) (sum Stats) {
 // requireQuiet fails if the nodes still make offers once they had time to settle.
 func requireQuiet(t *testing.T, nodes ...testNode) {
 	t.Helper()
-	time.Sleep(10 * time.Second)
+	time.Sleep(15 * time.Second)
 	before := total(nodes...)
-	time.Sleep(20 * time.Second)
+	time.Sleep(10 * time.Second)
 	require.Equal(t, before, total(nodes...))
 }

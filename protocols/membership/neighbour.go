@@ -51,6 +51,7 @@ type neighbour struct {
 	cursor     uint64                          // into Store.Records; 0 asks for a full offer
 	resets     uint64                          // how often cursor was set back to 0
 	behind     bool                            // it may lack records after cursor
+	queued     bool                            // it waits for the trickle
 	knows      map[peerstore.RecordID]struct{} // need not be in the next offer
 
 	working bool

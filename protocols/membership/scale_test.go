@@ -71,6 +71,8 @@ func TestAMeshSendsAndVerifiesEachCardOncePerNode(t *testing.T) {
 		require.LessOrEqual(t, int(formed.RecordsSent), size*(size-1))
 
 		nodes[0].store.SetAddrs(nil)
+		time.Sleep(trickleGap - 1)
+		require.LessOrEqual(t, int(total(nodes...).Offers-formed.Offers), (size-1)*(1+trickleBurst), "only the signer offers it to all at once")
 		requireQuiet(t, nodes...)
 		require.EqualValues(t, size-1, total(nodes...).RecordsSent-formed.RecordsSent)
 		require.EqualValues(t, size*(size-1), verifications.Load()-before, "a new address needs no new check of the binding")
@@ -87,6 +89,19 @@ func TestAHubsLeavesHearNothingOfEachOther(t *testing.T) {
 		settle(t, nodes, plan)
 		requireQuiet(t, nodes...)
 		require.Zero(t, total(nodes...), "the hellos carry all that is needed")
+	})
+}
+
+func TestTheTrickleReachesValidatorsWithOneLink(t *testing.T) {
+	simulate(t, func(t *testing.T, net *sim) {
+		const size = 2 * trickleBurst
+		nodes, _ := mesh(t, size, func() host.Host { return net.host() })
+		hub := nodes[0]
+		hub.connect(nodes[1:]...)
+		for _, n := range nodes {
+			hosttest.Eventually(t, size*trickleGap, "every card arrives", n.knowsAll)
+		}
+		requireQuiet(t, nodes...)
 	})
 }
 

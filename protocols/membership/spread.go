@@ -1,63 +1,101 @@
 package membership
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"io"
+	"math/rand/v2"
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
 
-	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/peerstore"
-	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
 
 // News is offered in rounds. The first follows a change at once. The pause
-// after one grows with the neighbours that it woke, so a burst of changes in a
-// large mesh takes a few offers per neighbour and not one per change.
+// after one grows with the neighbours that it woke, so a burst of changes takes
+// a few offers per neighbour and not one per change.
 const (
 	pausePerOffer = 20 * time.Millisecond
 	minPause      = 20 * time.Millisecond
 	maxPause      = 2 * time.Second
 )
 
+// Validators dial each other, so one nearly always has another's card from its
+// signer. Offering it at once as well would cost a mesh of n validators n*n
+// offers per card. Such offers trickle, in random order: the first few spread a
+// card as gossip does, and the rest make sure of it.
+const (
+	trickleGap   = 500 * time.Millisecond
+	trickleBurst = 8
+)
+
 // spread wakes the neighbours that lack news, until Close.
 func (s *Service) spread() {
-	var cursor uint64
+	var (
+		cursor uint64
+		news   []peerstore.Record
+		queue  []*neighbour // validators that wait for the trickle
+	)
+	trickle := rate.NewLimiter(rate.Every(trickleGap), trickleBurst)
 	for {
 		changed := s.store.RecordsChanged()
-		var news []peerstore.Record
 		news, cursor = s.store.Records(cursor, nil)
-		woken := s.round(news)
-		if sleep(s.ctx, min(minPause+time.Duration(woken)*pausePerOffer, maxPause)) != nil {
+
+		s.mu.Lock()
+		s.refreshInterest()
+		urgent, lazy := s.audience(news)
+		queue = slices.DeleteFunc(append(queue, lazy...), func(n *neighbour) bool { return n.ctx.Err() != nil })
+		for ; len(queue) > 0 && trickle.Allow(); queue = slices.Delete(queue, 0, 1) {
+			queue[0].queued = false
+			urgent = append(urgent, queue[0])
+		}
+		for _, n := range urgent {
+			// News is no reason to cut a backoff short.
+			if n.behind = true; n.retry == nil {
+				s.wake(n)
+			}
+		}
+		s.mu.Unlock()
+
+		var next <-chan time.Time
+		if len(queue) > 0 {
+			next = time.After(trickleGap)
+		}
+		if sleep(s.ctx, min(minPause+time.Duration(len(urgent))*pausePerOffer, maxPause)) != nil {
 			return
 		}
 		select {
 		case <-changed:
+		case <-next:
 		case <-s.ctx.Done():
 			return
 		}
 	}
 }
 
-func (s *Service) round(news []peerstore.Record) (woken int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.refreshInterest()
+// audience returns the neighbours to offer news at once, and those that are to
+// join the trickle. The caller holds the lock.
+func (s *Service) audience(news []peerstore.Record) (urgent, lazy []*neighbour) {
+	self := s.store.ID()
 	for _, n := range s.neighbours {
-		if n.interest != nil && slices.ContainsFunc(news, s.wantedBy(n)) {
-			n.behind = true
-			if n.retry == nil { // news is no reason to cut a backoff short
-				s.wake(n)
-			}
-			woken++
+		if n.interest == nil {
+			continue
+		}
+		wanted := s.wantedBy(n)
+		// These it gets from no signer: a lone binding, this node's card, its own.
+		onlyFromHere := func(r peerstore.Record) bool {
+			return (r.Peer == "" || r.Peer == self || r.Peer == n.peer) && wanted(r)
+		}
+		switch {
+		case !slices.ContainsFunc(news, wanted):
+		case slices.ContainsFunc(news, onlyFromHere) || !s.store.IsValidator(n.peer):
+			urgent = append(urgent, n)
+		case !n.queued:
+			n.queued = true
+			lazy = append(lazy, n)
 		}
 	}
-	return woken
+	rand.Shuffle(len(lazy), func(i, j int) { lazy[i], lazy[j] = lazy[j], lazy[i] })
+	return urgent, lazy
 }
 
 // wantedBy returns the test for what to offer n. It always gets this node's
@@ -65,175 +103,4 @@ func (s *Service) round(news []peerstore.Record) (woken int) {
 func (s *Service) wantedBy(n *neighbour) func(peerstore.Record) bool {
 	interest, self := n.interest, s.store.ID()
 	return func(r peerstore.Record) bool { return interest.Covers(r.Topic) || r.Peer == self || r.Peer == n.peer }
-}
-
-// offerNews offers n what it wants and has not been offered.
-func (s *Service) offerNews(n *neighbour) error {
-	s.mu.Lock()
-	wanted, cursor, resets, knows := s.wantedBy(n), n.cursor, n.resets, n.knows
-	n.behind, n.knows = false, nil
-	s.mu.Unlock()
-
-	records, next := s.store.Records(cursor, func(r peerstore.Record) bool {
-		_, known := knows[r.ID]
-		return !known && wanted(r)
-	})
-	var err error
-	for batch := range slices.Chunk(records, maxOfferIDs) {
-		err = exchange(n.ctx, n.conn, RecordsProtocol, func(stream network.Stream) error { return s.offer(stream, batch) })
-		if err != nil {
-			break
-		}
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err != nil {
-		n.behind = true
-	} else if n.resets == resets {
-		n.cursor = next
-	}
-	return err
-}
-
-// offer returns once the other side has taken in all that it wants of records.
-func (s *Service) offer(stream network.Stream, records []peerstore.Record) error {
-	s.offers.Add(1)
-	ids := make([]peerstore.RecordID, len(records))
-	for i, r := range records {
-		ids[i] = r.ID
-	}
-	if err := frame.Write(stream, &pb.Offer{Ids: encodeIDs(ids)}); err != nil {
-		return err
-	}
-	var unsent map[peerstore.RecordID][]byte
-	for {
-		nextStep(stream)
-		var want pb.Want
-		if err := frame.Read(stream, &want, maxIDListSize); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if unsent == nil {
-			unsent = make(map[peerstore.RecordID][]byte, len(records))
-			for _, r := range records {
-				unsent[r.ID] = r.Data
-			}
-		}
-		delivery, err := deliver(&want, unsent)
-		if err != nil {
-			return err
-		}
-		s.sent.Add(uint64(len(delivery.Records)))
-		if err := frame.Write(stream, delivery); err != nil {
-			return err
-		}
-	}
-}
-
-// deliver moves as many wanted records as fit from unsent into a delivery.
-func deliver(want *pb.Want, unsent map[peerstore.RecordID][]byte) (*pb.Delivery, error) {
-	ids, err := decodeIDs(want.Ids)
-	if err != nil || len(ids) == 0 {
-		return nil, fmt.Errorf("%w: a want of %d bytes", errMalformed, len(want.Ids))
-	}
-	delivery, size := new(pb.Delivery), 0
-	for _, id := range ids {
-		data, ok := unsent[id]
-		if !ok {
-			return nil, fmt.Errorf("%w: a want of what is not on offer", errMalformed)
-		}
-		if size += len(data) + fieldOverhead; size > maxDeliverySize {
-			break
-		}
-		delivery.Records = append(delivery.Records, data)
-		delete(unsent, id)
-	}
-	return delivery, nil
-}
-
-// answerOffer fetches the offered records that this node lacks. It needs no
-// hello first, since each record names its network and is signed.
-func (s *Service) answerOffer(n *neighbour, stream network.Stream) error {
-	var offer pb.Offer
-	if err := frame.Read(stream, &offer, maxIDListSize); err != nil {
-		return err
-	}
-	ids, err := decodeIDs(offer.Ids)
-	if err != nil {
-		return err
-	}
-	if ids = s.store.Missing(ids); len(ids) == 0 {
-		return nil
-	}
-	s.mu.Lock()
-	n.note(ids...)
-	s.mu.Unlock()
-
-	defer s.fetches.begin(n.ctx, ids, s.store.Missing)()
-	for ids = s.store.Missing(ids); len(ids) > 0; ids = s.store.Missing(ids) {
-		got, err := s.fetchSome(n, stream, ids)
-		if err != nil {
-			return err
-		}
-		ids = ids[got:]
-	}
-	return nil
-}
-
-// fetchSome asks for ids, takes in one delivery, and says how many that held.
-func (s *Service) fetchSome(n *neighbour, stream network.Stream, ids []peerstore.RecordID) (int, error) {
-	nextStep(stream)
-	if err := frame.Write(stream, &pb.Want{Ids: encodeIDs(ids)}); err != nil {
-		return 0, err
-	}
-	var delivery pb.Delivery
-	if err := frame.Read(stream, &delivery, maxDeliverySize); err != nil {
-		return 0, err
-	}
-	got := len(delivery.Records)
-	if got == 0 || got > len(ids) {
-		return 0, fmt.Errorf("%w: %d records for a want of %d", errMalformed, got, len(ids))
-	}
-	s.received.Add(uint64(got))
-	ctx, cancel := context.WithTimeout(n.ctx, stepTimeout)
-	defer cancel()
-	for _, data := range delivery.Records {
-		// A bad record spoils no other: it may only be of a scheme unknown here.
-		if _, err := s.take(ctx, n.peer, data); err != nil && ctx.Err() != nil {
-			return 0, err
-		}
-	}
-	return got, nil
-}
-
-// take gives the store one record, within the budget of the peer that sent it.
-func (s *Service) take(ctx context.Context, from peer.ID, data []byte) (id peerstore.RecordID, err error) {
-	budget := s.strangerBudget
-	if s.store.IsValidator(from) {
-		budget = s.validatorBudget
-	}
-	if err := budget.enter(ctx); err != nil {
-		return id, err
-	}
-	id, waste, err := s.store.AddRecord(data, from)
-	budget.leave(waste)
-	if err != nil {
-		s.rejected.Add(1)
-		log.Debugw("record rejected", "peer", from, "err", err)
-	}
-	return id, err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return ctx.Err()
-	}
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
