@@ -13,7 +13,6 @@ import (
 const (
 	// maxBootstrap bounds each list of bootstrap addresses.
 	maxBootstrap = 64
-	dialTimeout  = 15 * time.Second
 	// linkCheck is how often the node looks whether it should dial anybody.
 	linkCheck = time.Second
 	// maxRedialPause is the longest that a bootstrap peer goes without a dial.
@@ -48,27 +47,22 @@ func (n *Node) startBootstrap() {
 // is what joins two halves of a network. Each dial resolves a DNS name anew.
 func (n *Node) keepConnected(ctx context.Context, id peer.ID, addr multiaddr.Multiaddr) {
 	topic := "bootstrap " + addr.String()
-	for failures := 0; ctx.Err() == nil; {
+	var last time.Time // when it was last connected or dialled
+	for failures := 0; ctx.Err() == nil; sleep(ctx, jitter(linkCheck/2)) {
 		if !n.membership.IsMember(id) {
-			dial, cancel := context.WithTimeout(ctx, dialTimeout)
-			err := n.Connect(dial, addr)
-			cancel()
-			if err != nil && ctx.Err() == nil {
-				failures++
-				n.warnings.set(topic, "a bootstrap peer is missing, still trying: "+err.Error())
+			if time.Since(last) < redialPause(failures, len(n.membership.Members())) {
+				continue
+			}
+			if err := n.Connect(ctx, addr); err != nil {
+				failures, last = failures+1, time.Now()
+				if ctx.Err() == nil {
+					n.warnings.set(topic, "a bootstrap peer is missing, still trying: "+err.Error())
+				}
+				continue
 			}
 		}
-		if n.membership.IsMember(id) {
-			failures = 0
-			n.warnings.set(topic, "")
-			for n.membership.IsMember(id) && sleep(ctx, linkCheck) {
-			}
-		}
-		for waited := time.Duration(0); ctx.Err() == nil && waited < redialPause(failures, len(n.membership.Members())); {
-			step := jitter(linkCheck / 2)
-			sleep(ctx, step)
-			waited += step
-		}
+		failures, last = 0, time.Now()
+		n.warnings.set(topic, "")
 	}
 }
 

@@ -122,7 +122,7 @@ func TestSettingsMistakes(t *testing.T) {
 		"announce = ['/ip4/0.0.0.0/tcp/1']":            `:1: nobody can dial`,
 		"[peers]\nmax = 0":                             `:2: peers.max is 0: write a number from 1`,
 		"[identity]\ngrace = 30":                       `:2: identity.grace is "30": write a time above zero with its unit`,
-		"[identity]\ngrace = ''":                       `:2: .*empty`,
+		"[identity]\ngrace = ''":                       `:2: identity.grace is "": write a time`,
 		"[messages]\nheartbeat = '5s'\ntimeout = '7s'": `:3: .*too short to work: write 15s or more`,
 		"[messages]\nqueue_bytes = 32":                 `:2: .*only 32 bytes.*add a unit`,
 		"[messages]\nqueue_bytes = '1,5 MB'":           `:2: .*whole number of bytes`,

@@ -24,6 +24,7 @@ const (
 	fewMembers     = 4
 	recallDials    = 8
 	recallInterval = 30 * time.Second
+	dialTimeout    = 15 * time.Second
 )
 
 // rememberedFile is data/peers.json.

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -40,12 +39,13 @@ func parseList[T any](v *values, path string, list []string, parse func(string) 
 }
 
 // scalar is a value that may be written with quotes or without.
-type scalar struct{ text string }
+type scalar struct {
+	text string
+	set  bool
+}
 
 func (s *scalar) UnmarshalText(text []byte) error {
-	if s.text = strings.TrimSpace(string(text)); s.text == "" {
-		return errors.New("the value is empty")
-	}
+	s.text, s.set = strings.Join(strings.Fields(string(text)), " "), true
 	return nil
 }
 
@@ -62,7 +62,7 @@ func (v *values) count(path string, n *int64, least, most int64) int {
 
 // duration reads a time of at least least; 0 when it is left out.
 func (v *values) duration(path string, s scalar, least time.Duration) time.Duration {
-	if s.text == "" {
+	if !s.set {
 		return 0
 	}
 	d, err := time.ParseDuration(strings.ReplaceAll(s.text, " ", ""))
@@ -84,7 +84,7 @@ var (
 
 // size reads a number of bytes of at least least; 0 when it is left out.
 func (v *values) size(path string, s scalar, least uint64) uint64 {
-	if s.text == "" {
+	if !s.set {
 		return 0
 	}
 	if m := sizeSyntax.FindStringSubmatch(strings.ToLower(s.text)); m != nil {

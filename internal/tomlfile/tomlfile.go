@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -58,7 +59,7 @@ func Decode(name string, data []byte, v any) (*File, error) {
 		return nil, fmt.Errorf("%s: %w", f.name, err)
 	}
 	if err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(v); err != nil {
-		return nil, f.explain(err, reflect.TypeOf(v))
+		return nil, f.explain(err, data, reflect.TypeOf(v))
 	}
 	if err := f.index(data); err != nil {
 		return nil, err
@@ -107,7 +108,7 @@ func (f *File) at(line int, err error) error {
 var wrongType = regexp.MustCompile(`^cannot (decode TOML|store)`)
 
 // explain turns the decoder's error, which speaks of Go types, into the file's terms.
-func (f *File) explain(err error, root reflect.Type) error {
+func (f *File) explain(err error, data []byte, root reflect.Type) error {
 	var unknown *toml.StrictMissingError
 	if errors.As(err, &unknown) && len(unknown.Errors) > 0 {
 		line, _ := unknown.Errors[0].Position()
@@ -117,13 +118,28 @@ func (f *File) explain(err error, root reflect.Type) error {
 	if !errors.As(err, &bad) {
 		return f.at(0, err)
 	}
-	line, _ := bad.Position()
+	line, column := bad.Position()
 	message := strings.TrimPrefix(bad.Error(), "toml: ")
 	if t, depth := resolve(root, bad.Key()); wrongType.MatchString(message) && depth > 0 {
 		key := strings.Join(bad.Key()[:depth], ".")
 		return f.at(line, fmt.Errorf("%s has the wrong type: write %s", key, shape(t, key)))
 	}
+	// The decoder would name the first byte of a character that a word processor put there.
+	if r := runeAt(data, line, column); r >= utf8.RuneSelf {
+		return f.at(line, fmt.Errorf("the character %U is not valid TOML here: retype the line with plain spaces and straight quotes", r))
+	}
 	return f.at(line, fmt.Errorf("not valid TOML (%s): write key = value once per key, with text in straight double quotes", message))
+}
+
+// runeAt counts lines and the bytes in one from 1. It returns 0 where no character starts.
+func runeAt(data []byte, line, column int) rune {
+	for content := range bytes.Lines(data) {
+		if line--; line == 0 && column >= 1 && column <= len(content) && utf8.RuneStart(content[column-1]) {
+			r, _ := utf8.DecodeRune(content[column-1:])
+			return r
+		}
+	}
+	return 0
 }
 
 func unknownKey(root reflect.Type, key []string) error {

@@ -72,7 +72,8 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		"items = ['a']":              `f.toml:1: items has the wrong type: write each one under its own [[items]]`,
 		"name = 'a'\nName = 'b'":     `f.toml:2: name is already set on line 1`,
 		"name = 'a'\nname = 'b'":     `f.toml:2: not valid TOML`,
-		"\n\nname = \u201ca\u201d\n": `f.toml:3: not valid TOML`,
+		"\n\nname = \u201ca\u201d\n": `f.toml:3: the character U+201C is not valid TOML here`,
+		"name =\u00a0'a'":            `f.toml:1: the character U+00A0`,
 		"name = '\xff'":              `f.toml: the file is not UTF-8`,
 	} {
 		_, err := Decode("f.toml", []byte(data), &document{})
