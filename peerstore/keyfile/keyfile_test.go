@@ -47,7 +47,7 @@ func typed(name string, value []byte) string {
 	return fmt.Sprintf(`{"type": %q, "value": %q}`, name, b64(value))
 }
 
-func solana(b []byte) string { return strings.ReplaceAll(fmt.Sprint(b), " ", ",") }
+func solana(b []byte) string { return strings.ReplaceAll(fmt.Sprintf("%d", b), " ", ",") }
 
 func libp2p(kind byte, key []byte) []byte {
 	return append([]byte{8, kind, 0x12, byte(len(key))}, key...)
@@ -144,7 +144,7 @@ func TestEveryFormatGivesItsKeyHoweverItWasSaved(t *testing.T) {
 // requireNoSecret looks for any 12 characters of the secret in any spelling.
 func requireNoSecret(t *testing.T, err error, key *peerstore.PrivateKey) {
 	secret := key.Secret()
-	for _, spelling := range []string{hex.EncodeToString(secret), b64(secret), solana(secret), fmt.Sprint(secret)} {
+	for _, spelling := range []string{hex.EncodeToString(secret), b64(secret), solana(secret), fmt.Sprintf("%d", secret)} {
 		for i := range len(spelling) - 12 {
 			require.False(t, strings.Contains(err.Error(), spelling[i:i+12]), "%v", err)
 		}
@@ -210,7 +210,7 @@ func TestACutFileGivesNoOtherPrivateKeyAndLeaksNothing(t *testing.T) {
 			file, err := keyfile.Parse([]byte(s.file[:n]), s.scheme)
 			if err != nil {
 				requireNoSecret(t, err, s.key)
-			} else {
+			} else if file.Private != nil {
 				require.Equal(t, s.key.Key(), file.Key, "%s cut to %d bytes", s.name, n)
 			}
 		}

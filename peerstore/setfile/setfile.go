@@ -31,7 +31,7 @@ var (
 )
 
 // tomlLine matches the header of an array of tables or an assignment, but not padded base64.
-var tomlLine = regexp.MustCompile(`(?m)^[ \t]*(\[\[|"?[\w.-]+"?[ \t]*=[ \t]*["'\[])`)
+var tomlLine = regexp.MustCompile(`(?m)^[ \t]*(\[\[|("[\w.-]+"|[\w.-]+)[ \t]*=[ \t]*["'\[])`)
 
 // Load reads the set file at path; see Parse.
 func Load(path, scheme string) ([]peerstore.Validator, error) {

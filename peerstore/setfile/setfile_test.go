@@ -48,12 +48,15 @@ func samples(t testing.TB) []sample {
 	secp, bls, ml := newKey(t, "secp256k1"), newKey(t, "bls12381"), newKey(t, "mldsa65")
 	sr, err := peerstore.NewKey("sr25519", a.Bytes())
 	require.NoError(t, err)
+	plain, err := peerstore.NewKey("ed25519", []byte(strings.Repeat("k", 32)))
+	require.NoError(t, err)
 	pin := test.RandPeerIDFatal(t)
 	two := set{{Key: a}, {Key: b}}
 	genesis := `{"chain_id": "x", "validators": [` + edMember(a) + "," + edMember(b) + `]}`
 	return []sample{
 		{"list", fmt.Sprintf("# epoch = \"1\"\n%s\n\n0x%X # second\n\"%s\",\nED25519:%s", a, b.Bytes(), b64(c), base58.Encode(d.Bytes())), "",
 			set{{Key: a}, {Key: b}, {Key: c}, {Key: d}}},
+		{"quoted base64 that looks like TOML", `"` + b64(plain) + `"`, "", set{{Key: plain}}},
 		{"list by length", fmt.Sprintf("%x\n%s\n%s\n", secp.Bytes(), b64(bls), b64(ml)), "", set{{Key: secp}, {Key: bls}, {Key: ml}}},
 		{"list with a scheme", fmt.Sprintf("%x\n%s\n", sr.Bytes(), b), "SR25519", set{{Key: sr}, {Key: b}}},
 		{"network.toml", fmt.Sprintf("name = \"demo\"\n[[validators]]\nkey = %q\nname = \"a\"\n[[validators]]\nkey = %q\npeer = %q\n[[logs]]\nname = \"l\"\n", a, sr, pin), "",
@@ -167,7 +170,7 @@ func TestAPrivateKeyGivenByMistakeIsNotShown(t *testing.T) {
 	pair := append(key.Secret(), key.Key().Bytes()...)
 	for _, spelling := range []string{
 		string(pem), fmt.Sprintf("%x", pair), base58.Encode(pair), base64.StdEncoding.EncodeToString(pair),
-		strings.ReplaceAll(fmt.Sprint(pair), " ", ","), `{"priv_key": {"value": "` + base64.StdEncoding.EncodeToString(pair) + `"}}`,
+		strings.ReplaceAll(fmt.Sprintf("%d", pair), " ", ","), `{"priv_key": {"value": "` + base64.StdEncoding.EncodeToString(pair) + `"}}`,
 	} {
 		_, err := setfile.Parse([]byte(spelling), "")
 		require.ErrorIs(t, err, setfile.ErrFormat)
