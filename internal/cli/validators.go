@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -168,9 +167,6 @@ with --count of them. At the timeout it fails, and says who is missing and why.`
 		Example: `  foggara validators wait
   foggara validators wait --count 2 --timeout 30s`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if timeout < 0 {
-				return usageError(cmd, errors.New("--timeout is negative"))
-			}
 			req := &foggarav1.WaitValidatorsRequest{}
 			if cmd.Flags().Changed("count") {
 				req.Count = &count
