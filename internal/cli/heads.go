@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -141,26 +143,13 @@ after N lines, and fails if fewer came.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, cancel := withTimeout(cmd.Context(), timeout)
 			defer cancel()
-			stream, err := a.headsClient().WatchHeads(ctx, connect.NewRequest(&foggarav1.WatchHeadsRequest{Topic: args[0]}))
-			if err != nil {
+			counted, limit := cmd.Flags().Changed("count"), uint64(math.MaxUint64)
+			if counted {
+				limit = count
+			}
+			switch printed, err := a.watchHeads(ctx, args[0], limit); {
+			case err == nil || ctx.Err() == nil && !timedOut(err):
 				return err
-			}
-			defer func() {
-				cancel()
-				_ = stream.Close()
-			}()
-			counted := cmd.Flags().Changed("count")
-			var printed uint64
-			for ; (!counted || printed < count) && stream.Receive(); printed++ {
-				if err := a.printOrigins(stream.Msg()); err != nil {
-					return err
-				}
-			}
-			switch {
-			case counted && printed == count:
-				return nil
-			case ctx.Err() == nil && !timedOut(stream.Err()):
-				return stream.Err()
 			case !counted:
 				return nil
 			case cmd.Context().Err() != nil:
@@ -173,6 +162,26 @@ after N lines, and fails if fewer came.`,
 	cmd.Flags().Uint64Var(&count, "count", 0, "stop after `N` announcements (default: no limit)")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "stop after this long, such as 10s (default: no limit)")
 	return cmd
+}
+
+// watchHeads prints at most limit announcements, and returns how many.
+func (a *app) watchHeads(ctx context.Context, topic string, limit uint64) (printed uint64, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := a.headsClient().WatchHeads(ctx, connect.NewRequest(&foggarav1.WatchHeadsRequest{Topic: topic}))
+	if err != nil {
+		return 0, err
+	}
+	defer func() {
+		cancel() // or Close would wait for the daemon to end the stream
+		_ = stream.Close()
+	}()
+	for ; printed < limit && stream.Receive(); printed++ {
+		if err := a.printOrigins(stream.Msg()); err != nil {
+			return printed, err
+		}
+	}
+	return printed, stream.Err()
 }
 
 func newHeadsTopicsCommand(a *app) *cobra.Command {

@@ -97,16 +97,22 @@ func TestCostPerNodeStaysFlat(t *testing.T) {
 		})
 	}
 	require.Less(t, announcement[1].bytes, 1.5*announcement[0].bytes)
+	require.Less(t, announcement[1].messages, 1.5*announcement[0].messages)
 	require.Less(t, rest[1].bytes, 1.5*rest[0].bytes)
 }
 
-// BenchmarkCost runs on the real clock, for about 80 s a case.
+// BenchmarkCost counts in virtual time, so that a slow machine gives the same figures.
 func BenchmarkCost(b *testing.B) {
-	for _, tc := range []struct{ size, dials int }{{10, 6}, {100, 6}, {100, 40}} {
+	for _, tc := range []struct{ size, dials int }{{10, 6}, {100, 6}, {100, 30}} {
 		b.Run(fmt.Sprintf("nodes=%d/dials=%d", tc.size, tc.dials), func(b *testing.B) {
 			var rest, announcement cost
+			measure := func(t *testing.T) {
+				simulate(t, func(_ *testing.T, c *cluster) { rest, announcement = measureCost(c, tc.size, tc.dials, 9) })
+			}
 			for b.Loop() {
-				rest, announcement = measureCost(newCluster(b), tc.size, tc.dials, 6)
+				// Virtual time needs a *testing.T, and this is the way to get one here.
+				always := func(string, string) (bool, error) { return true, nil }
+				require.True(b, testing.RunTests(always, []testing.InternalTest{{Name: "measure", F: measure}}))
 			}
 			b.ReportMetric(0, "ns/op")
 			for unit, c := range map[string]cost{"node/s-at-rest": rest, "node/announcement": announcement} {

@@ -30,10 +30,11 @@ const (
 // them. It stops when ctx ends. Other topics can share it.
 func NewPubSub(ctx context.Context, h host.Host, opts ...pubsub.Option) (*pubsub.PubSub, error) {
 	params := pubsub.DefaultGossipSubParams()
-	// By default a quarter of all peers are told of each message, so its cost
-	// would grow with the network. The repair path does that job here.
+	// By default a quarter of all peers are told of each message, three times,
+	// so its cost would grow with the network. The repair path does that job here.
 	params.GossipFactor = 0
 	params.Dlazy = 3
+	params.HistoryGossip = 1
 	params.Connectors = 1
 	return pubsub.NewGossipSub(ctx, h, append([]pubsub.Option{
 		pubsub.WithGossipSubParams(params),
