@@ -115,6 +115,7 @@ func newHeadsShowCommand(a *app) *cobra.Command {
 		Use:     "show TOPIC",
 		Short:   "Print each origin's latest heads",
 		Long:    `Print a line per origin: its peer ID, its timestamp, and its heads in hex.`,
+		Example: `  foggara heads show dag --json`,
 		Args:    cobra.ExactArgs(1),
 		PreRunE: checkTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -186,8 +187,9 @@ func (a *app) watchHeads(ctx context.Context, topic string, limit uint64) (print
 
 func newHeadsTopicsCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "topics",
-		Short: "List the topics that the daemon is in",
+		Use:     "topics",
+		Short:   "List the topics that the daemon is in",
+		Example: `  foggara heads topics`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			res, err := a.headsClient().ListTopics(cmd.Context(), connect.NewRequest(&foggarav1.ListTopicsRequest{}))
 			if err != nil {
@@ -221,6 +223,7 @@ func newHeadsLeaveCommand(a *app) *cobra.Command {
 		Short: "Leave a topic",
 		Long: `Leave a topic. Other nodes keep this node's last heads: to withdraw them, first
 run foggara heads announce TOPIC --none.`,
+		Example: `  foggara heads leave dag`,
 		Args:    cobra.ExactArgs(1),
 		PreRunE: checkTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
