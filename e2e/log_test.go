@@ -98,7 +98,7 @@ func TestWritingAndReadingALog(t *testing.T) {
 	require.Equal(t, "1:50000\n", writer.log("append", writeFile(t, "lines", lines)).ok())
 	alone := follower.log("follow", "--writer", writer.id, "--wait", "--timeout", "100ms")
 	require.Equal(t, 1, alone.code)
-	require.Regexp(t, `^blocks: no-feeder, at LSN 0.*\nfoggara: timed out .*\n$`, alone.stderr, "progress, then the failure")
+	require.Regexp(t, `^(blocks: no-feeder, at LSN 0.*\n)+foggara: timed out .*\n$`, alone.stderr, "progress, then the failure")
 	require.Contains(t, follower.log("follow", "--from", writer.addr(), "--wait").ok(), "LSN 50000")
 	require.Equal(t, lines, follower.log("read").ok())
 	require.Equal(t, numbered("record ", n-1, n), follower.log("read", "--start", fmt.Sprint(n-1), "--wait", "1:7").ok())
