@@ -17,6 +17,8 @@ type appendQueue struct {
 	mu     sync.Mutex
 	open   *group
 	taken  signal
+	expect int // the size of the group before last: two crowds of callers take turns
+	last   int
 	closed bool
 	due    bell
 }
@@ -96,7 +98,7 @@ func (l *Log) enqueue(ctx context.Context, payloads [][]byte) (*group, uint64, e
 		return nil, 0, ErrClosed
 	}
 	if q.open == nil {
-		q.open = &group{done: make(chan struct{})}
+		q.open = &group{done: make(chan struct{}), records: chain.Builder{Expect: q.expect}}
 		q.due.ring()
 	}
 	for _, p := range payloads {
@@ -116,6 +118,9 @@ func (l *Log) commitAppends(ctx context.Context) {
 		q.mu.Lock()
 		g := q.open
 		q.open, q.closed = nil, closed
+		if g != nil {
+			q.expect, q.last = q.last, g.records.Size()
+		}
 		q.taken.fire()
 		q.mu.Unlock()
 		if g != nil {

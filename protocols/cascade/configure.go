@@ -25,6 +25,17 @@ func (l *Log) Configure(cfg LogConfig) error {
 }
 
 func (l *Log) configure(cfg LogConfig, merge bool) error {
+	if err := l.storeConfig(cfg, merge); err != nil || l.topic == nil {
+		return err
+	}
+	// A new writer may have announced its term while it was not yet listed.
+	for _, a := range l.topic.Latest() {
+		l.hearHeads(l.svc.ctx, a)
+	}
+	return nil
+}
+
+func (l *Log) storeConfig(cfg LogConfig, merge bool) error {
 	if l.lock(l.svc.ctx, l.writing) != nil {
 		return ErrClosed
 	}
@@ -44,16 +55,19 @@ func (l *Log) configure(cfg LogConfig, merge bool) error {
 	if err := l.checkRetirements(v, cfg); err != nil {
 		return err
 	}
-	err := l.update(func(d *durable) {
-		d.cfg, d.writeTerm = cfg, writeTerm
-		d.verified = cfg.Verify != nil || merge && d.verified
-	})
-	if err != nil {
-		return err
+	verified := cfg.Verify != nil || merge && v.verified
+	change := func(d *durable) { d.cfg, d.writeTerm, d.verified = cfg, writeTerm, verified }
+	sameWriters := cfg.Shared == v.cfg.Shared && slices.Equal(cfg.Writers, v.cfg.Writers) && slices.Equal(cfg.Retired, v.cfg.Retired)
+	// A node opens its logs at each start, and must be able to on a full disk.
+	if !sameWriters || verified != v.verified || cfg.RetainBytes != v.cfg.RetainBytes || !cfg.From.Equal(v.cfg.From) {
+		if err := l.update(change); err != nil {
+			return err
+		}
 	}
-	if !slices.Equal(cfg.Writers, v.cfg.Writers) || !slices.Equal(cfg.Retired, v.cfg.Retired) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.changeLocked(change)
+	if !sameWriters {
 		clear(l.heard)
 		l.restartFollowingLocked()
 	}

@@ -145,7 +145,7 @@ func TestFullDiskFailsTheAppendAndLosesNothing(t *testing.T) {
 		writer.holds("a", 1, 100)
 
 		writer.stop()
-		writer.start().holds("a", 1, 100)
+		writer.start().open(writer.Config()).holds("a", 1, 100)
 		converge(writer, leaf.start())
 
 		full.Store(false)

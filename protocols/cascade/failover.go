@@ -65,11 +65,11 @@ func (l *Log) startTerm(v view) (chain.Lineage, error) {
 	return starts, start.Sign(l.genesis, l.self, l.svc.key)
 }
 
-// Resync puts a diverged or pruned log back on the current writer's history.
+// Resync puts a diverged, pruned or damaged log back on the current writer's history.
 // It saves the records that it drops, forgets this node's slots, and follows.
-// A diverged log drops the batches from the fork on. A pruned log drops all it
-// has, and starts again at the oldest record that it can find. A writer
-// becomes a follower, until it is promoted.
+// A diverged log drops the batches from the fork on. A pruned or damaged log
+// drops all it has, and starts again at the oldest record that it can find. A
+// writer becomes a follower, until it is promoted.
 //
 // In any other state Resync changes nothing.
 func (l *Log) Resync(ctx context.Context) (ResyncResult, error) {
@@ -87,9 +87,12 @@ func (l *Log) Resync(ctx context.Context) (ResyncResult, error) {
 	}
 	defer l.writing.release()
 	l.mu.Lock()
-	now, pruned := l.viewLocked(), l.upstream.pruned
+	now, pruned, damaged := l.viewLocked(), l.upstream.pruned, l.damaged
 	l.mu.Unlock()
 	switch {
+	case damaged || now.fork != nil && now.fork.damaged:
+		result := ResyncResult{Dropped: now.applied() - lastOf(now.base), File: l.path("damaged-" + timestamp())}
+		return result, l.cut(now, nil, func() error { return l.store.Replace(result.File) })
 	case now.fork == nil && !pruned:
 		return ResyncResult{Applied: now.applied()}, nil
 	case now.fork != v.fork:
@@ -104,7 +107,7 @@ func (l *Log) Resync(ctx context.Context) (ResyncResult, error) {
 		return ResyncResult{}, err
 	}
 	result.Applied = lastOf(tip)
-	if err := l.cut(now, tip); err != nil {
+	if err := l.cut(now, tip, func() error { return l.store.Truncate(lastOf(tip)) }); err != nil {
 		return ResyncResult{}, err
 	}
 	logger.Infow("resynced", "log", l.name, "kept", result.Applied, "dropped", result.Dropped, "file", result.File)
@@ -148,6 +151,8 @@ func (l *Log) lastUndisputed(v view, keep uint64) (*chain.Seal, error) {
 	return nil, nil
 }
 
+func timestamp() string { return time.Now().UTC().Format("20060102T150405.000Z") }
+
 // savedRecord is one line of a resync's file.
 type savedRecord struct {
 	LSN     uint64 `json:"lsn"`
@@ -188,7 +193,7 @@ func (l *Log) saveTail(ctx context.Context, v view, after uint64) (ResyncResult,
 		return result, err
 	}
 	// The digest names the records, so a file is only ever replaced by its equal.
-	result.File = l.path(fmt.Sprintf("resync-%s-%d-%x.jsonl", time.Now().UTC().Format("20060102T150405Z"), after+1, v.tip.Digest[:4]))
+	result.File = l.path(fmt.Sprintf("resync-%s-%d-%x.jsonl", timestamp(), after+1, v.tip.Digest[:4]))
 	err := store.WriteFile(l.svc.cfg.fs, result.File, func(w io.Writer) error {
 		lines := json.NewEncoder(w)
 		return each(func(r chain.Record) error { return lines.Encode(savedRecord(r)) })
@@ -201,7 +206,7 @@ func (l *Log) saveTail(ctx context.Context, v view, after uint64) (ResyncResult,
 
 // cut drops the records above tip and every slot. A crash on the way leaves a
 // log that needs another resync, and never one with a hole.
-func (l *Log) cut(v view, tip *chain.Seal) error {
+func (l *Log) cut(v view, tip *chain.Seal, drop func() error) error {
 	shortened := tip
 	if tip == nil {
 		shortened = v.base
@@ -214,7 +219,7 @@ func (l *Log) cut(v view, tip *chain.Seal) error {
 	l.relay, l.lagFloor = NewRelay(l.self), 0
 	l.setTipLocked(shortened)
 	l.mu.Unlock()
-	if err := l.store.Truncate(lastOf(tip)); err != nil {
+	if err := drop(); err != nil {
 		l.mu.Lock()
 		l.setTipLocked(v.tip)
 		l.mu.Unlock()
@@ -230,7 +235,7 @@ func (l *Log) cut(v view, tip *chain.Seal) error {
 		}
 		clear(l.heard)
 		clear(l.conflicts)
-		l.upstream.pruned = false
+		l.upstream.pruned, l.fault, l.damaged = false, "", false
 		l.restartFollowingLocked()
 	})
 	return l.saveIfStale()

@@ -228,6 +228,20 @@ func TestTailEndsWhenItsRecordsAreReplaced(t *testing.T) {
 	})
 }
 
+func TestWriterHearsOfAPromotionOnceItListsThatWriter(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		first := c.writer()
+		heir := c.joined(first)
+		first.write("a", 10)
+		converge(first, heir)
+		cfg := LogConfig{Writers: ids(first, heir)}
+		heir.open(cfg).promote()
+		time.Sleep(10 * time.Second)
+		require.Equal(t, RoleWriter, first.Status().Role)
+		require.Equal(t, RoleFollower, first.open(cfg).Status().Role)
+	})
+}
+
 func TestAddedWriterTakesOverAndRetiredOneIsPowerless(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		first := c.writer()

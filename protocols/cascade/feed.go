@@ -2,6 +2,7 @@ package cascade
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -68,6 +69,9 @@ func (l *Log) feed(ctx context.Context, stream network.Stream, session *feeding,
 // forward sends some of the batches after at, and returns the new position.
 func (l *Log) forward(ctx context.Context, w *flow.Writer, id peer.ID, session *feeding, v view, at flow.Prefix) (flow.Prefix, error) {
 	batches, err := l.batches(v, at.Seq, readAhead)
+	if errors.Is(err, ErrDamaged) {
+		_ = w.Flush(ctx) // the batches before the damage are good
+	}
 	if err != nil {
 		return at, err
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+	"github.com/foggara/foggara/protocols/heads"
 )
 
 const (
@@ -40,13 +41,13 @@ func (l *Log) announce(ctx context.Context) {
 			continue
 		}
 		tip, term = v.tip, v.starts.Term()
-		var heads [][]byte
+		var raw [][]byte
 		for _, s := range append(v.recentStarts(), tip) {
 			if s != nil {
-				heads = append(heads, s.Raw)
+				raw = append(raw, s.Raw)
 			}
 		}
-		if err := l.topic.Announce(heads...); err != nil {
+		if err := l.topic.Announce(raw...); err != nil {
 			logger.Debugw("head not announced", "log", l.name, "err", err)
 		}
 		if !sleep(ctx, announceInterval) {
@@ -64,15 +65,19 @@ func (l *Log) listen(ctx context.Context) {
 		if err != nil {
 			return
 		}
-		if !slices.Contains(l.view().cfg.Writers, a.Origin) {
-			continue
-		}
-		var seals []*chain.Seal
-		for _, head := range a.Heads {
-			if s, _, err := chain.ParseSeal(head); err == nil {
-				seals = append(seals, s)
-			}
-		}
-		l.hear(ctx, a.Origin, seals...)
+		l.hearHeads(ctx, a)
 	}
+}
+
+func (l *Log) hearHeads(ctx context.Context, a heads.Announcement) {
+	if !slices.Contains(l.view().cfg.Writers, a.Origin) {
+		return
+	}
+	var seals []*chain.Seal
+	for _, head := range a.Heads {
+		if s, _, err := chain.ParseSeal(head); err == nil {
+			seals = append(seals, s)
+		}
+	}
+	l.hear(ctx, a.Origin, seals...)
 }

@@ -219,6 +219,9 @@ func (l *Log) Status() Status {
 		st.Conflicts = append(st.Conflicts, l.conflicts[w].Conflict)
 	}
 	switch {
+	case v.fork != nil && v.fork.damaged:
+		st.Fault = l.errDamaged(v.fork.reason).Error()
+		st.State, st.Reason = StateDiverged, st.Fault
 	case v.fork != nil:
 		st.State, st.Reason = StateDiverged, v.fork.reason+": "+resyncRemedy
 	case v.role() == RoleWriter:
@@ -240,7 +243,18 @@ func oneLine(s string) string { return text.Clean(fmt.Sprintf("%.500s", s)) }
 
 const resyncRemedy = "resync the log (foggara log resync)"
 
+func damageCause(err error) string {
+	return oneLine(strings.TrimPrefix(err.Error(), store.ErrDamaged.Error()+": "))
+}
+
+func (l *Log) errDamaged(cause string) error {
+	return fmt.Errorf("log %q: %w: %s: %s to fetch it from other nodes", l.name, ErrDamaged, cause, resyncRemedy)
+}
+
 func (l *Log) errDiverged(fork *divergence) error {
+	if fork.damaged {
+		return l.errDamaged(fork.reason)
+	}
 	return fmt.Errorf("log %q: %w: %s: %s", l.name, ErrDiverged, fork.reason, resyncRemedy)
 }
 
@@ -252,11 +266,8 @@ func (l *Log) storeError(err error) error {
 		return nil
 	case errors.Is(err, store.ErrClosed) && l.svc.ctx.Err() != nil:
 		return ErrClosed
-	case errors.Is(err, store.ErrVersion):
-		return fmt.Errorf("log %q in %s: %w (%w): run that release", l.name, l.dir, ErrVersion, err)
 	case errors.Is(err, store.ErrDamaged):
-		cause := text.Clean(strings.TrimPrefix(err.Error(), store.ErrDamaged.Error()+": "))
-		err = fmt.Errorf("log %q: %w: %s: stop the node, move %s away and follow the log again", l.name, ErrDamaged, cause, l.dir)
+		err = l.errDamaged(damageCause(err))
 	default:
 		err = fmt.Errorf("log %q: %w: %w: free some space or repair the disk, then try again", l.name, ErrStorage, err)
 	}

@@ -350,6 +350,41 @@ func TestDamageIsReported(t *testing.T) {
 			st := leaf.Status()
 			return st.Applied == good && st.Feeder == ""
 		})
-		require.Empty(t, leaf.Status().Conflicts)
+		_, err = leaf.Verify(t.Context())
+		require.NoError(t, err)
 	})
+}
+
+func TestDamagedLogDoesNotStopTheNode(t *testing.T) {
+	writer := realWriter(t, Config{})
+	last := mustAppend(t, writer, make([]byte, 10_000))
+	for name, damage := range map[string]func(*Log){
+		"flipped bit": func(l *Log) { editFile(t, l, "records/*.sst", flipMiddle) },
+		"cut table":   func(l *Log) { editFile(t, l, "records/*.sst", func(b []byte) []byte { return b[:100] }) },
+		"lost table": func(l *Log) {
+			tables, _ := filepath.Glob(l.path("records/*.sst"))
+			require.NoError(t, os.Remove(tables[0]))
+		},
+	} {
+		l := realFollower(t, writer, Config{Dir: t.TempDir()}, nil)
+		mustWait(t, l, last)
+		require.NoError(t, l.svc.Close())
+		damage(l)
+
+		l = reopen(t, reopen(t, l))
+		st := l.Status()
+		require.Equal(t, StateDiverged, st.State, name)
+		require.Contains(t, st.Fault, "resync", name)
+		require.NotContains(t, st.Fault, `\n`, name)
+		_, err := l.Verify(t.Context())
+		require.ErrorIs(t, err, ErrDamaged, name)
+		_, err = readAll(t.Context(), l, 0)
+		require.ErrorIs(t, err, ErrDamaged, name)
+
+		result, err := l.Resync(t.Context())
+		require.NoError(t, err, name)
+		require.DirExists(t, result.File, name)
+		mustWait(t, l, last)
+		require.Empty(t, reopen(t, l).Status().Fault, name)
+	}
 }

@@ -181,6 +181,9 @@ func (l *Log) reached(v view, b Bookmark) (bool, error) {
 // how many it checked. It reports damage as [ErrDamaged].
 func (l *Log) Verify(ctx context.Context) (uint64, error) {
 	v := l.view()
+	if v.fork != nil && v.fork.damaged {
+		return 0, l.errDamaged(v.fork.reason)
+	}
 	var count uint64
 	for at := v.prefix(v.base); at.Seq < v.applied(); {
 		if err := ctx.Err(); err != nil {

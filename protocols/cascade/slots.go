@@ -37,7 +37,7 @@ func (l *Log) placeLocked(id peer.ID) (lowered bool) {
 	if hold < l.lagFloor {
 		hold = f.applied // a relay is not cut off for its leaf's sake
 	}
-	lapsed := hold < l.lagFloor
+	lapsed := hold < l.lagFloor || f.applied < lastOf(l.base)
 	if lapsed && f.session == nil {
 		l.removeLocked(id)
 		return false

@@ -247,3 +247,21 @@ func TestSizeLimitPrunesAsFarAsSlotsAllow(t *testing.T) {
 		leaf.holds("a", 1, 1000)
 	})
 }
+
+func TestConnectedFollowerBeyondTheLagCapHoldsNothing(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer(lagCap(50_000))
+		resume := make(chan struct{})
+		slow := c.add().open(LogConfig{Writers: ids(writer), From: writer.addr(), Verify: func(Record) error { <-resume; return nil }})
+		slow.fedBy(writer)
+		writer.write("a", 500)
+		time.Sleep(2 * tick)
+		require.EqualValues(t, 501, writer.prune(500).First)
+		time.Sleep(2 * tick)
+		require.Equal(t, []SlotStatus{{ID: slow.id, Connected: true, Lapsed: true}}, writer.Status().Slots)
+
+		close(resume) // its records were already on the way
+		converge(writer, slow)
+		writer.until(soon, "the slot holds again", func(st Status) bool { return !st.Slots[0].Lapsed })
+	})
+}

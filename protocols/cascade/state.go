@@ -44,6 +44,7 @@ type divergence struct {
 	reason  string
 	valid   uint64  // records up to here are not in dispute
 	witness peer.ID // has the other history, if the fork may lie above valid
+	damaged bool    // the database could not be opened
 }
 
 func (l *Log) path(name string) string { return l.svc.cfg.fs.PathJoin(l.dir, name) }
@@ -131,7 +132,7 @@ func (l *Log) encodeLocked(d durable) *pb.State {
 		state.Retired = append(state.Retired, &pb.Retirement{Writer: []byte(r.Writer), Lsn: r.LSN, Digest: r.Digest[:]})
 	}
 	if d.fork != nil {
-		state.Divergence = &pb.Divergence{Reason: d.fork.reason, Valid: d.fork.valid, Witness: []byte(d.fork.witness)}
+		state.Divergence = &pb.Divergence{Reason: d.fork.reason, Valid: d.fork.valid, Witness: []byte(d.fork.witness), Damaged: d.fork.damaged}
 	}
 	for id, f := range l.followers {
 		slot := &pb.Slot{Id: []byte(id), Confirmed: f.confirmed, Applied: f.applied, Preferred: f.preferred}
@@ -162,7 +163,7 @@ func decodeState(state *pb.State) (d durable, err error) {
 		d.cfg.Retired = append(d.cfg.Retired, retired)
 	}
 	if f := state.Divergence; f != nil {
-		d.fork = &divergence{reason: text.Clean(f.Reason), valid: f.Valid, witness: peer.ID(f.Witness)}
+		d.fork = &divergence{reason: text.Clean(f.Reason), valid: f.Valid, witness: peer.ID(f.Witness), damaged: f.Damaged}
 	}
 	if err := errors.Join(errs[:]...); err != nil {
 		return d, err
@@ -176,13 +177,10 @@ func (l *Log) create(cfg LogConfig) error {
 	if err := l.openStore(); err != nil {
 		return err
 	}
-	var err error
 	if l.tip != nil {
-		err = l.storeError(fmt.Errorf("%w: it has records but no state file", store.ErrDamaged))
-	} else {
-		err = l.update(nil)
+		l.setAside(fmt.Errorf("%w: it has records but no state file", store.ErrDamaged))
 	}
-	if err != nil {
+	if err := l.update(nil); err != nil {
 		return errors.Join(err, l.store.Close())
 	}
 	return nil
@@ -198,17 +196,21 @@ func firstTerm(cfg LogConfig, self peer.ID) uint64 {
 
 func (l *Log) load() error {
 	b, err := store.ReadState(l.svc.cfg.fs, l.path(stateFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return errNoState
-	} else if err != nil {
-		return l.storeError(err)
-	}
 	var state pb.State
-	if err = proto.Unmarshal(b, &state); err == nil {
-		l.durable, err = decodeState(&state)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return errNoState
+	case errors.Is(err, store.ErrVersion):
+		return fmt.Errorf("log %q in %s: %w (%w): run that release", l.name, l.dir, ErrVersion, err)
+	case err != nil && !errors.Is(err, store.ErrDamaged):
+		return fmt.Errorf("log %q: read its state: %w", l.name, err)
+	case err == nil:
+		if err = proto.Unmarshal(b, &state); err == nil {
+			l.durable, err = decodeState(&state)
+		}
 	}
 	if err != nil {
-		return l.storeError(fmt.Errorf("%w: its state file is unreadable: %w", store.ErrDamaged, err))
+		return fmt.Errorf("log %q: %w: %s: move %s away and follow the log again", l.name, ErrDamaged, damageCause(err), l.dir)
 	}
 	if state.Network != l.svc.cfg.Network || state.Name != l.name {
 		return fmt.Errorf("%w: %s holds log %q of network %q, and this node is on %q: move it away or use another directory",
@@ -250,13 +252,27 @@ func (l *Log) checkTail(synced uint64) {
 	}
 }
 
+// setAside keeps a log that cannot be read from being used, without stopping
+// the node. It then waits for a resync, as a diverged one does.
+func (l *Log) setAside(damage error) {
+	_ = l.storeError(damage) // the status shows it
+	l.fork = &divergence{reason: damageCause(damage), damaged: true}
+}
+
 func (l *Log) openStore() (err error) {
-	if l.store, err = store.Open(l.svc.cfg.fs, l.path(recordsDir)); err != nil {
-		return l.storeError(err)
+	var tip *chain.Seal
+	if l.store, err = store.Open(l.svc.cfg.fs, l.path(recordsDir)); err == nil {
+		tip, err = l.store.SealUpTo(math.MaxUint64)
 	}
-	tip, err := l.store.SealUpTo(math.MaxUint64)
-	if err != nil {
+	switch {
+	case errors.Is(err, store.ErrDamaged):
+		l.setAside(err)
+		l.setTipLocked(l.base)
+		return nil
+	case err != nil && l.store != nil:
 		return errors.Join(l.storeError(err), l.store.Close())
+	case err != nil:
+		return l.storeError(err)
 	}
 	if lastOf(tip) <= lastOf(l.base) {
 		tip = l.base

@@ -35,7 +35,8 @@ const (
 	// clears when one does, or by [Log.Resync].
 	StatePruned State = "pruned"
 	// StateDiverged means that a writer's signature contradicts the records
-	// held here. Only [Log.Resync] clears it.
+	// held here, or that they are too damaged to open. Only [Log.Resync]
+	// clears it.
 	StateDiverged State = "diverged"
 )
 
@@ -128,8 +129,9 @@ type PruneResult struct {
 type ResyncResult struct {
 	// Applied is the last record kept, and Dropped the number removed.
 	Applied, Dropped uint64
-	// File holds the dropped records as JSON lines. A log in memory has no
-	// file, and returns them in Records.
+	// File holds the dropped records as JSON lines; for a damaged log it is
+	// the directory of the old database. A log in memory has no file, and
+	// returns them in Records.
 	File    string
 	Records []Record
 }

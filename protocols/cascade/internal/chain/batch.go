@@ -173,6 +173,9 @@ func (r *roller) digest() Digest { return Digest(r.state[:]) }
 // Builder encodes records into as few batches as MaxBody allows. The zero
 // value is empty.
 type Builder struct {
+	// Expect is a guess at the total size, which saves growing the first buffer.
+	Expect int
+
 	// Each buffer starts with MaxSeal spare bytes, so sealing copies no record.
 	bufs  [][]byte
 	count uint64
@@ -186,7 +189,7 @@ func Size(payload, proof []byte) int { return maxOverhead + len(payload) + len(p
 func (w *Builder) Add(payload, proof []byte) {
 	size, last := Size(payload, proof), len(w.bufs)-1
 	if last < 0 || len(w.bufs[last])-MaxSeal+size > MaxBody {
-		w.bufs = append(w.bufs, make([]byte, MaxSeal, MaxSeal+size))
+		w.bufs = append(w.bufs, make([]byte, MaxSeal, MaxSeal+max(size, min(w.Expect-w.size, MaxBody))))
 		last++
 	}
 	b := w.bufs[last]

@@ -277,7 +277,9 @@ type Divergence struct {
 	Valid uint64 `protobuf:"varint,2,opt,name=valid,proto3" json:"valid,omitempty"`
 	// The binary peer ID of a node with the other history, if the fork may lie
 	// above valid.
-	Witness       []byte `protobuf:"bytes,3,opt,name=witness,proto3" json:"witness,omitempty"`
+	Witness []byte `protobuf:"bytes,3,opt,name=witness,proto3" json:"witness,omitempty"`
+	// The database could not be opened, so no record is of use.
+	Damaged       bool `protobuf:"varint,4,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,6 +333,13 @@ func (x *Divergence) GetWitness() []byte {
 		return x.Witness
 	}
 	return nil
+}
+
+func (x *Divergence) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
+	}
+	return false
 }
 
 // One follower's slot.
@@ -444,12 +453,13 @@ const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
 	"Retirement\x12\x16\n" +
 	"\x06writer\x18\x01 \x01(\fR\x06writer\x12\x10\n" +
 	"\x03lsn\x18\x02 \x01(\x04R\x03lsn\x12\x16\n" +
-	"\x06digest\x18\x03 \x01(\fR\x06digest\"T\n" +
+	"\x06digest\x18\x03 \x01(\fR\x06digest\"n\n" +
 	"\n" +
 	"Divergence\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05valid\x18\x02 \x01(\x04R\x05valid\x12\x18\n" +
-	"\awitness\x18\x03 \x01(\fR\awitness\"\x8f\x01\n" +
+	"\awitness\x18\x03 \x01(\fR\awitness\x12\x18\n" +
+	"\adamaged\x18\x04 \x01(\bR\adamaged\"\x8f\x01\n" +
 	"\x04Slot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1c\n" +
 	"\tconfirmed\x18\x02 \x01(\x04R\tconfirmed\x12\x18\n" +

@@ -30,10 +30,12 @@ func options(g *guard) *pebble.Options {
 		CacheSize:                   4 << 20,
 		MaxOpenFiles:                128,
 		DisableTableStats:           true,
-		Cleaner:                     cleaner{},
+		// It would visit every table at each start. A read finds what it would.
+		DisableConsistencyCheck: true,
+		Cleaner:                 cleaner{},
 		EventListener: &pebble.EventListener{
-			// The default ends the process. The read that met the damage fails too.
-			DataCorruption:  func(info pebble.DataCorruptionInfo) { log.Errorw("damaged table", "file", info.Path) },
+			// The default ends the process. The read that met the damage reports it.
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { log.Debugw("damaged table", "file", info.Path) },
 			BackgroundError: func(err error) { log.Debugw("background work failed", "err", err) },
 		},
 	}

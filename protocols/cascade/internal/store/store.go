@@ -12,7 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
+	"strings"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -68,18 +70,42 @@ func positionOf(it *pebble.Iterator) position {
 
 // Open opens or creates the database in dir, and trims a torn tail. On a full
 // disk it succeeds if it can, and the Store is then readable but not writable.
+// With ErrDamaged it also returns a Store, which is good for Replace and Close.
 func Open(disk vfs.FS, dir string) (*Store, error) {
 	s := &Store{disk: disk, dir: dir, tip: position{lsn: math.MaxUint64}}
 	if err := MakeDir(disk, dir); err != nil {
 		return nil, err
 	}
-	if err := s.open(); err != nil {
-		return nil, err
+	err := s.open()
+	if err == nil {
+		err = s.measure()
 	}
-	if err := s.measure(); err != nil {
+	if err != nil && !errors.Is(err, ErrDamaged) {
 		return nil, errors.Join(err, s.Close())
 	}
-	return s, nil
+	return s, err
+}
+
+// Replace moves the database to another directory, and starts an empty one. It
+// must not run beside a write.
+func (s *Store) Replace(aside string) error {
+	s.life.Lock()
+	defer s.life.Unlock()
+	if s.db != nil {
+		_ = s.db.Close() // it is being given up
+		s.db = nil
+	}
+	// An earlier attempt may have got further than this.
+	if err := s.disk.Rename(s.dir, aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	s.mu.Lock()
+	s.tip, s.start, s.recent = position{}, 0, recent{}
+	s.mu.Unlock()
+	if err := MakeDir(s.disk, s.dir); err != nil {
+		return err
+	}
+	return s.open()
 }
 
 func (s *Store) open() (err error) {
@@ -89,8 +115,9 @@ func (s *Store) open() (err error) {
 }
 
 func classify(err error) error {
-	if pebble.IsCorruptionError(err) {
-		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) {
+		cause, _, _ := strings.Cut(err.Error(), "\n") // the rest is for Pebble's own use
+		return fmt.Errorf("%w: %s", ErrDamaged, cause)
 	}
 	return err
 }
