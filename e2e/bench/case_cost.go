@@ -71,6 +71,12 @@ func (t transport) measurePeerings(ctx context.Context, e *env) error {
 				}
 			}
 		}
+		for _, n := range c.nodes {
+			single := func() bool { return len(n.Host().Network().Conns()) == e.voters-1 }
+			if err := await(ctx, "the spare connections of crossed dials to close", single); err != nil {
+				return err
+			}
+		}
 		return await(ctx, "the messages", func() bool { return int(arrived.Load()) == 2*e.voters*(e.voters-1) })
 	})
 }

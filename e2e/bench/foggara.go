@@ -65,21 +65,41 @@ func startCluster(ctx context.Context, e *env, t transport, topo topology, confi
 
 func (e *env) home(i int) string { return filepath.Join(e.dir, fmt.Sprint("node", i)) }
 
-// connect joins every node to the first and waits for all the peerings.
+// connect waits for all the peerings. It brings the nodes in one after another:
+// all at once, their handshakes could time out on the few cores that they share.
 func (c *cluster) connect(ctx context.Context) error {
-	first := c.nodes[0].Addrs()
-	if len(first) != 1 {
-		return fmt.Errorf("the first node announces %v, want one address", first)
-	}
-	if err := parallel(len(c.nodes)-1, func(i int) error { return c.nodes[i+1].Connect(ctx, first[0]) }); err != nil {
+	edges := c.edges()
+	err := parallel(len(edges), func(i int) error {
+		addrs := c.nodes[edges[i][1]].Addrs()
+		if len(addrs) != 1 {
+			return fmt.Errorf("a node announces %v, want one address", addrs)
+		}
+		return c.nodes[edges[i][0]].Connect(ctx, addrs[0])
+	})
+	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, 2*stallTimeout)
+	defer cancel()
 	for _, n := range c.nodes {
 		if err := n.Broadcaster().WaitReachable(ctx, -1); err != nil {
-			return err
+			return fmt.Errorf("peerings are missing (%s): %w", c.missing(), err)
 		}
 	}
 	return nil
+}
+
+// missing describes the validators that are not reachable, over all nodes.
+func (c *cluster) missing() string {
+	count, example := 0, broadcast.Status{}
+	for _, n := range c.nodes {
+		for _, v := range n.Broadcaster().Validators() {
+			if v.State != broadcast.Self && v.State != broadcast.Reachable {
+				count, example = count+1, v
+			}
+		}
+	}
+	return fmt.Sprintf("%d ends, one of them %s: %s", count, example.State, example.Reason)
 }
 
 // receive hands one node's messages to handle until the trial ends.

@@ -24,11 +24,11 @@ type topology struct{ nodes, senders int }
 func star(receivers int) topology { return topology{nodes: receivers + 1, senders: 1} }
 func allToAll(nodes int) topology { return topology{nodes: nodes, senders: nodes} }
 
-// edges lists each connected pair once, as {dialer, listener}.
+// edges lists each connected pair once, as {dialer, listener}, in the order of the dialers.
 func (t topology) edges() [][2]int {
 	var edges [][2]int
-	for i := range t.senders {
-		for j := i + 1; j < t.nodes; j++ {
+	for j := range t.nodes {
+		for i := range min(j, t.senders) {
 			edges = append(edges, [2]int{j, i})
 		}
 	}
