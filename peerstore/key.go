@@ -65,7 +65,7 @@ func parseUncheckedKey(s string) (Key, error) {
 func ParseKey(s string) (Key, error) {
 	scheme, digits, ok := strings.Cut(strings.TrimSpace(s), ":")
 	if !ok {
-		return Key{}, fmt.Errorf("%w %.40q: write it as scheme:hex, as in ed25519:bd9914d1...", ErrInvalidKey, s)
+		return Key{}, fmt.Errorf("%w %.40q: write it as scheme:hex, such as ed25519: and 64 hex digits", ErrInvalidKey, s)
 	}
 	public, err := hex.DecodeString(strings.TrimPrefix(strings.ToLower(digits), "0x"))
 	if err != nil {

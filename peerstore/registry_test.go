@@ -177,6 +177,13 @@ func TestACachedCardCountsOnceItsKeyEntersTheSet(t *testing.T) {
 	require.Equal(t, p.id, r.Entries(epoch)[0].Peer)
 }
 
+func seeds() uint64 {
+	if testing.Short() {
+		return 10
+	}
+	return 60
+}
+
 // tangle returns a set and records in which a few keys and peers clash in every way.
 func tangle(rng *rand.Rand) (set []Validator, records [][]byte) {
 	var signers []*PrivateKey
@@ -212,7 +219,7 @@ func tangle(rng *rand.Rand) (set []Validator, records [][]byte) {
 }
 
 func TestRegistriesAgreeInAnyOrder(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range seeds() {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		set, records := tangle(rng)
 		var want []Entry
@@ -232,7 +239,7 @@ func TestRegistriesAgreeInAnyOrder(t *testing.T) {
 }
 
 func TestWhatAStoreOffersGivesAnotherTheSameEntries(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range seeds() {
 		set, records := tangle(rand.New(rand.NewPCG(seed, 1)))
 		from, to := newNode().open(t, "", set), newNode().open(t, "", set)
 		var cursor uint64
@@ -253,7 +260,7 @@ func TestWhatAStoreOffersGivesAnotherTheSameEntries(t *testing.T) {
 }
 
 func TestInvariantsHoldUnderChurnAndEviction(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range seeds() {
 		rng := rand.New(rand.NewPCG(seed, 2))
 		set, records := tangle(rng)
 		r, now, floor := newTestRegistry(t, set), epoch, map[Key]uint64{}

@@ -129,6 +129,7 @@ func BenchmarkSettle(b *testing.B) {
 			}
 		})
 	}
+	run("mesh of 30", 30, mesh)
 	run("mesh of 100", 100, mesh)
 	run("hub with 1000 leaves", 1000, star)
 }
