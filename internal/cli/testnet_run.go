@@ -31,7 +31,7 @@ expectation of the file held. docs/testnet.md has the format.`,
 				return err
 			}
 			if check {
-				return a.printf(map[string]string{"scenario": s.String()}, "%s", s)
+				return a.printLines(map[string][]string{"plan": s.Plan()}, s.Plan())
 			}
 			// Now, rather than after a run whose result would have nowhere to go.
 			if err := checkWritable(out); err != nil {
@@ -52,7 +52,7 @@ expectation of the file held. docs/testnet.md has the format.`,
 		},
 	}
 	cmd.Flags().StringVar(&out, "out", ".", "the `DIR` for report.html and result.json")
-	cmd.Flags().BoolVar(&check, "check", false, "only check the file")
+	cmd.Flags().BoolVar(&check, "check", false, "only check the file, and print how it was understood")
 	_ = cmd.MarkFlagDirname("out")
 	return cmd
 }

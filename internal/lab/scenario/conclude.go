@@ -47,7 +47,7 @@ func (r *runner) conclude() {
 	}
 	delay := result.TimerDelayMs
 	if delay > noticeableDelayMs && slices.ContainsFunc(result.Latency, func(l report.Latency) bool { return delay > l.P50Ms/10 }) {
-		r.warn("The CPU, not only the links, set these latencies: timers ran up to %.0f ms late (p99). Use fewer nodes, lighter workloads or an idle machine.", delay)
+		r.warn("The CPU, not only the links, set these latencies: timers ran up to %.0f ms late (p99). Use fewer nodes, lighter workloads, dht = false or an idle machine.", delay)
 	}
 }
 

@@ -12,6 +12,7 @@ type file struct {
 	Followers   int             `toml:"followers"`
 	Set         []string        `toml:"set"`
 	Fanout      int             `toml:"fanout"`
+	DHT         *bool           `toml:"dht"`
 	Links       linksTable      `toml:"links"`
 	Regions     []regionTable   `toml:"region"`
 	Workloads   []workloadTable `toml:"workload"`

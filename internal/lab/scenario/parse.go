@@ -43,6 +43,7 @@ func Parse(name string, data []byte) (*Scenario, error) {
 		validators:  raw.Validators,
 		followers:   raw.Followers,
 		fanout:      raw.Fanout,
+		dht:         raw.DHT == nil || *raw.DHT,
 	}}
 	for _, step := range []func(*file){p.header, p.regions, p.matrix, p.traffic, p.timeline, p.expect} {
 		if step(&raw); p.err != nil {
@@ -168,7 +169,7 @@ func (p *parser) traffic(raw *file) {
 			load.From, receivers = p.validatorsOf(path+".from", w.From), p.validators
 		case traffic.Heads:
 			p.keys(path, w, "a workload of heads", "kind every", "from start stop")
-			load.From = p.selection(path+".from", w.From)
+			load.From, load.Size = p.selection(path+".from", w.From), traffic.MinSize
 		case traffic.Appends:
 			p.keys(path, w, "a log workload", "kind every", "size start stop")
 		}

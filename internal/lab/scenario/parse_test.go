@@ -97,6 +97,8 @@ latency = { a = "90ms" }
 	}
 	require.Equal(t, 2_500_000, s.bandwidth["v1"])
 	require.Equal(t, 1_000_000_000, s.bandwidth["v3"])
+	require.Contains(t, s.Plan(), "link from a to b: latency 40ms, jitter 0s, loss 2%")
+	require.Contains(t, s.Plan(), "nodes in a: v0, v1, with 2.5 Mbit/s each")
 }
 
 func TestFileSavedOnWindowsReadsTheSame(t *testing.T) {

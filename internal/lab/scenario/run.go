@@ -59,7 +59,7 @@ func (s *Scenario) Run(ctx context.Context, progress func(line string)) (*report
 	defer os.RemoveAll(dir)
 	net, err := testnet.New(testnet.Config{
 		Validators: s.validators, Followers: s.followers, Set: s.set, Dir: dir, Seed: s.seed,
-		Configure: func(_ string, cfg *node.Config) { cfg.Cascade.MaxFollowers = s.fanout },
+		Configure: func(_ string, cfg *node.Config) { cfg.Cascade.MaxFollowers, cfg.NoDHT = s.fanout, !s.dht },
 	})
 	if err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func TestMeasuredLatencyIsTheConfiguredOne(t *testing.T) {
 validators = 2
 duration = "8s"
 links = { latency = "30ms" }
-workload = [{ kind = "votes", every = "100ms" }, { kind = "log", every = "1s", stop = "4s" }, { kind = "heads", every = "1s", start = "1s", stop = "4s" }]
+workload = [{ kind = "votes", every = "100ms" }, { kind = "log", every = "1s", start = "1s", stop = "4s" }, { kind = "heads", every = "1s", start = "1s", stop = "4s" }]
 event = [{ at = "3950ms", do = "link", from = ["v0"], latency = "120ms" }]
 `))
 	require.Len(t, result.Latency, 3)

@@ -3,7 +3,6 @@
 package scenario
 
 import (
-	"fmt"
 	"strings"
 	"time"
 
@@ -28,6 +27,7 @@ type Scenario struct {
 	validators        int
 	followers         int
 	fanout            int
+	dht               bool
 	set               []string
 
 	nodes     []string
@@ -42,11 +42,6 @@ type Scenario struct {
 }
 
 type pair struct{ from, to string }
-
-// String says in one line what will run.
-func (s *Scenario) String() string {
-	return fmt.Sprintf("%s: %d validators and %d followers for %v", s.name, s.validators, s.followers, s.duration)
-}
 
 // The actions of the timeline.
 const (

@@ -46,7 +46,7 @@ func (s sender) send(ctx context.Context, w Workload, round int) error {
 		if err != nil {
 			return err
 		}
-		return topic.Announce(s.stamp(MinSize))
+		return topic.Announce(s.stamp(w.Size))
 	case !inSet:
 		return nil
 	case w.Kind == Proposals:
