@@ -23,7 +23,7 @@ func TestMistakesGiveOneClearLine(t *testing.T) {
 	fresh := homeAt(t, filepath.Join(t.TempDir(), "fresh"))
 	fresh.run("init", "--listen", "127.0.0.1:4747").fails("--listen", "127.0.0.1:4747", "multiaddr")
 	fresh.run("init", "--network", "e2e", "--bootstrap", "/ip4/127.0.0.1/tcp/4747").fails("--bootstrap", "/p2p/")
-	fresh.run("init", "--network-file", writeFile(t, "network.toml", "nmae = 'e2e'\n")).fails("network.toml", "nmae")
+	fresh.run("init", "--network-file", writeFile(t, "network.toml", "title = 'e2e'\n")).fails("network.toml", "title")
 	fresh.run("init", "--validators", writeFile(t, "set.txt", "")).fails("--network")
 	fresh.run("run", "--join", "/ip4/127.0.0.1/udp").fails("--join", "multiaddr")
 	fresh.run("id").fails("foggara init")

@@ -85,7 +85,8 @@ func newLogResyncCommand(a *app) *cobra.Command {
 		Short: "Bring back a diverged or pruned log",
 		Long: `Bring back a log that is diverged or pruned. It saves a forked tail to a file,
 drops it and this node's slots, and follows the current writer. A pruned log
-starts again at the oldest record that it can find. It asks no question.`,
+starts again at the oldest record that it can find. A damaged store is moved
+aside and fetched again. It asks no question.`,
 		Example: "  foggara log resync blocks",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -96,7 +97,7 @@ starts again at the oldest record that it can find. It asks no question.`,
 			r := res.Msg
 			rows := [][]string{row(fmt.Sprintf("Dropped %d records; log %s goes on after LSN %d", r.Dropped, args[0], r.Applied))}
 			if r.File != "" {
-				rows = append(rows, row("They are saved in "+r.File))
+				rows = append(rows, row("What was dropped is saved in "+r.File))
 			}
 			return a.print(map[string]any{"applied": r.Applied, "dropped": r.Dropped, "file": r.File}, rows...)
 		},

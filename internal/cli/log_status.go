@@ -83,7 +83,8 @@ States:
   catching-up  behind its feeder
   no-feeder    looking for a feeder
   pruned       no reachable feeder has the next record; see "log resync"
-  diverged     a writer's signature contradicts these records; see "log resync"`,
+  diverged     a writer's signature contradicts these records, or they are
+               damaged; see "log resync"`,
 		Example: "  foggara log status blocks --json",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -1140,7 +1140,8 @@ type LogResyncResponse struct {
 	Applied uint64 `protobuf:"varint,1,opt,name=applied,proto3" json:"applied,omitempty"`
 	// How many records were dropped.
 	Dropped uint64 `protobuf:"varint,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
-	// The file on the daemon's machine that holds the dropped records, or empty.
+	// Where the dropped records are on the daemon's machine, or empty: a file, or
+	// the directory of a damaged store.
 	File          string `protobuf:"bytes,3,opt,name=file,proto3" json:"file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
