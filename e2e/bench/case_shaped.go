@@ -150,8 +150,8 @@ func (t shapedTrial) measure(ctx context.Context, e *env) error {
 		windows = append(windows, w)
 		return err
 	}
-	// What is left of the handshakes passes first.
-	if err := sleep(ctx, 4*t.delay); err != nil {
+	// What is left of the handshakes passes first: a high idle figure would flatter the ratio.
+	if err := sleep(ctx, 10*t.delay); err != nil {
 		return err
 	}
 	for range e.samples {

@@ -17,6 +17,9 @@ import (
 	"github.com/foggara/foggara/protocols/cascade"
 )
 
+// connectAttempts lets set-up outlast a pause of a busy machine.
+const connectAttempts = 3
+
 // cluster is Foggara nodes with default settings, but for discovery, which is off.
 type cluster struct {
 	topology
@@ -74,7 +77,13 @@ func (c *cluster) connect(ctx context.Context) error {
 		if len(addrs) != 1 {
 			return fmt.Errorf("a node announces %v, want one address", addrs)
 		}
-		return c.nodes[edges[i][0]].Connect(ctx, addrs[0])
+		var err error
+		for range connectAttempts {
+			if err = c.nodes[edges[i][0]].Connect(ctx, addrs[0]); err == nil {
+				break
+			}
+		}
+		return err
 	})
 	if err != nil {
 		return err
