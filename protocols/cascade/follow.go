@@ -101,6 +101,7 @@ func (s *seeker) use(ctx context.Context, link *link) (useful bool, err error) {
 	err = s.receive(ctx, link)
 	s.since = time.Now()
 	if ctx.Err() != nil {
+		s.next = link.from // the change was on this side
 		return false, err
 	}
 	logger.Infow("feeder lost", "log", s.name, "feeder", link.from, "err", err)
