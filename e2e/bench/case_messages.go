@@ -74,9 +74,13 @@ var starCase = benchCase{
 	trials: func(p plan) (trials []trial) {
 		for _, n := range p.stars {
 			for _, c := range messageContenders() {
+				// A second gossip network of that size would add most of a minute, and no target needs it.
+				if n >= largeStar && c.name == gossipTuned.name {
+					continue
+				}
 				t := messageTrial(c, star(n), starColumn(n), (*traffic).latency, p.Duration/2)
 				t.variant = fmt.Sprintf("to %d", n)
-				t.once = n >= largeStar && (c.name == gossipDefault.name || c.name == gossipTuned.name)
+				t.once = n >= largeStar
 				trials = append(trials, t)
 			}
 		}

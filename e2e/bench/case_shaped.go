@@ -58,7 +58,7 @@ func (s scenario) bytesIn(d time.Duration) int { return int(float64(s.rate) / 8 
 // its round trips for the transport's slow start.
 func (s scenario) warmUp(p plan) time.Duration { return max(2*p.Duration, 20*2*s.delay) }
 
-func (p plan) loadedWindow() time.Duration { return 2 * p.Duration }
+func (p plan) loadedWindow() time.Duration { return p.Duration * 3 / 2 }
 
 func (s scenario) takers() []int {
 	if s.others == 0 {
