@@ -240,7 +240,7 @@ func (s *Store) Append(batches []chain.Batch) error {
 	}
 	err := s.change(func(db *pebble.DB) error {
 		w := db.NewBatch(pebble.WithInitialSizeBytes(size), pebble.WithMaxRetainedSizeBytes(8<<20))
-		defer w.Close() //nolint:errcheck // it only returns the buffer to a pool
+		defer w.Close()
 		for _, b := range batches {
 			tip = position{b.Seal.Last, tip.offset + uint64(len(b.Raw))}
 			if err := w.Set(tip.key(), b.Raw, nil); err != nil {
