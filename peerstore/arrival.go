@@ -128,7 +128,7 @@ func (in *arrival) cost() int {
 
 // apply takes in what plan chose and verify accepted, if it is still news.
 //
-// A record that took another's place in a full cache is kept but is not news
+// A statement that took another's place in a full cache is kept but is not news
 // to pass on, unless it is firstHand. Otherwise nodes with full caches could
 // hand each other what they evicted for ever.
 func (r *Registry) apply(in *arrival, firstHand bool) (out outcome) {
@@ -164,7 +164,7 @@ func (r *Registry) apply(in *arrival, firstHand bool) (out outcome) {
 	return out
 }
 
-// announce makes a held record news.
+// announce makes a held statement news.
 func (r *Registry) announce(s *stamp) {
 	r.changes++
 	s.change = r.changes

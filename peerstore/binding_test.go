@@ -12,6 +12,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/statement"
 )
 
 // The vector's bytes were laid out by a separate script and signed by OpenSSL.
@@ -49,10 +51,10 @@ func TestBindingMatchesTheDocumentedVector(t *testing.T) {
 	require.NoError(t, back.UnmarshalBinary(data))
 	require.Equal(t, b, &back)
 
-	record := must(parseBinding(data))
-	id := record.id()
+	parsed := must(parseBinding(data))
+	id := parsed.id()
 	require.Equal(t, "29867c25ae0cc50d678ab14dea66a646", hex.EncodeToString(id[:]))
-	require.Equal(t, Topic(0x92f08f342989901e), record.topic)
+	require.Equal(t, statement.KeyHash(0x92f08f342989901e), parsed.keyHash)
 
 	manual := string(must(os.ReadFile("../docs/identity.md")))
 	for _, text := range append(slices.Clone(vectorFields), vectorSignature) {

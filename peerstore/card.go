@@ -10,6 +10,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/peerstore/internal/pb"
 )
 
@@ -29,13 +30,13 @@ const cardTag = "\xfffoggara/card/1"
 type stamp struct {
 	data []byte // the wire form
 	// hash covers the signed part only, since anyone can alter some signatures.
-	hash  [sha256.Size]byte
-	topic Topic
+	hash    [sha256.Size]byte
+	keyHash statement.KeyHash
 	// change is the registry's count when this was news; 0 if it never was.
 	change uint64
 }
 
-func (s *stamp) id() RecordID { return RecordID(s.hash[:RecordIDSize]) }
+func (s *stamp) id() statement.ID { return statement.ID(s.hash[:statement.IDSize]) }
 
 // signedBinding is a parsed binding that may not be verified yet.
 type signedBinding struct {
@@ -48,7 +49,7 @@ func parseBinding(data []byte) (*signedBinding, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &signedBinding{*b, stamp{data: bytes.Clone(data), hash: sha256.Sum256(signed), topic: topicOf(b.Validator)}}, nil
+	return &signedBinding{*b, stamp{data: bytes.Clone(data), hash: sha256.Sum256(signed), keyHash: hashKey(b.Validator)}}, nil
 }
 
 func (b *signedBinding) verify() error {
@@ -164,7 +165,7 @@ func parseCardBody(data []byte) (*card, error) {
 			c.addrs = append(c.addrs, addr)
 		}
 	}
-	c.hash, c.topic = sha256.Sum256(data), topicOf(c.key)
+	c.hash, c.keyHash = sha256.Sum256(data), hashKey(c.key)
 	return c, nil
 }
 

@@ -7,10 +7,10 @@ import (
 )
 
 // Bounds on the cards and bindings kept for keys outside the validator set. A
-// card with a binding counts as two records.
+// card with a binding counts as two statements.
 const (
-	maxOutsideRecords = 4096
-	maxOutsideBytes   = 16 << 20
+	maxOutsideStatements = 4096
+	maxOutsideBytes      = 16 << 20
 )
 
 // slot names a peer's card or a key's binding; the other field is zero.
@@ -19,7 +19,7 @@ type slot struct {
 	key  Key
 }
 
-// outsideCache lists the records that may be evicted, oldest first.
+// outsideCache lists the statements that may be evicted, oldest first.
 type outsideCache struct {
 	order             *list.List // of cached
 	slots             map[slot]*list.Element
@@ -33,7 +33,7 @@ type cached struct {
 }
 
 func newOutsideCache() outsideCache {
-	return outsideCache{order: list.New(), slots: map[slot]*list.Element{}, maxSlots: maxOutsideRecords, maxSize: maxOutsideBytes}
+	return outsideCache{order: list.New(), slots: map[slot]*list.Element{}, maxSlots: maxOutsideStatements, maxSize: maxOutsideBytes}
 }
 
 func (c *outsideCache) add(s slot, size int) {

@@ -149,7 +149,7 @@ func cardAddrs(addrs []multiaddr.Multiaddr) []multiaddr.Multiaddr {
 }
 
 // OwnCard returns this node's card in its wire form, or nil if it claims no key.
-func (s *Store) OwnCard() []byte { return slices.Clone(s.OwnRecord().Data) }
+func (s *Store) OwnCard() []byte { return slices.Clone(held{s}.Own().Data) }
 
 // issue signs a new card. Its sequence number follows the clock, so it is
 // above the old ones even after the disk was wiped; heardOwn covers the rest.

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/internal/statement"
 )
 
 // Registry holds the rules that say which peer speaks for which key. It does
@@ -29,14 +31,14 @@ type Registry struct {
 
 	bindings map[Key]*signedBinding
 	cards    map[peer.ID]*card
-	held     map[RecordID]struct{}
+	held     map[statement.ID]struct{}
 	outside  outsideCache // the bindings not remembered and the cards not needed
-	changes  uint64       // counts the records that were news
+	changes  uint64       // counts the statements that were news
 }
 
 type member struct {
 	Validator
-	topic    Topic
+	keyHash  statement.KeyHash
 	until    time.Time // the end of its grace period; zero while in the set
 	verified peer.ID   // the last peer to complete a hello as this key
 	foreign  string    // another network for which the key signed a binding
@@ -52,7 +54,7 @@ func NewRegistry(network string, grace time.Duration) *Registry {
 		needed:     map[peer.ID]int{},
 		bindings:   map[Key]*signedBinding{},
 		cards:      map[peer.ID]*card{},
-		held:       map[RecordID]struct{}{},
+		held:       map[statement.ID]struct{}{},
 		outside:    newOutsideCache(),
 	}
 }
@@ -95,7 +97,7 @@ func (r *Registry) Validators() []Validator {
 }
 
 // setMembers installs set, then those of leaving that are still in grace and
-// not in set, and works out anew which records may be evicted.
+// not in set, and works out anew which statements may be evicted.
 func (r *Registry) setMembers(set []Validator, leaving []member, now time.Time) {
 	members := make([]member, 0, len(set))
 	index := make(map[Key]int, len(set))
@@ -107,7 +109,7 @@ func (r *Registry) setMembers(set []Validator, leaving []member, now time.Time) 
 		if old := r.member(v.Key); old != nil {
 			m = *old
 		} else {
-			m.topic = topicOf(v.Key)
+			m.keyHash = hashKey(v.Key)
 		}
 		m.Validator, m.until = v, until
 		index[v.Key] = len(members)

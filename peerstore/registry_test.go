@@ -11,6 +11,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/statement"
 )
 
 func TestWhoSpeaksForAKey(t *testing.T) {
@@ -26,31 +28,31 @@ func TestWhoSpeaksForAKey(t *testing.T) {
 	}
 
 	for name, c := range map[string]struct {
-		pin     peer.ID
-		records [][]byte
-		peer    peer.ID
-		state   State
-		reason  string
+		pin        peer.ID
+		statements [][]byte
+		peer       peer.ID
+		state      State
+		reason     string
 	}{
 		"nothing":                      {state: Unknown, reason: "no binding"},
-		"a card":                       {records: [][]byte{onP}, peer: p.id, state: Unverified, reason: "hello"},
-		"the higher serial":            {records: [][]byte{p.card(9, p.binding(v, 4)), onQ}, peer: q.id, state: Unverified},
-		"of equals the lower hash":     {records: [][]byte{onP, onQ}, peer: lower, state: Unverified},
-		"of equals the revocation":     {records: [][]byte{onP, onQ, lone(revocation(v, 5))}, state: Invalid, reason: "revoked"},
-		"a binding after a revocation": {records: [][]byte{onP, lone(revocation(v, 4))}, peer: p.id, state: Unverified},
-		"expiry brings nothing back":   {records: [][]byte{onP, q.card(1, expiring(6, epoch))}, peer: q.id, state: Invalid, reason: "expired at 2030"},
-		"just before expiry":           {records: [][]byte{q.card(1, expiring(6, epoch.Add(time.Millisecond)))}, peer: q.id, state: Unverified},
-		"a binding without consent":    {records: [][]byte{onP, lone(q.binding(v, 6))}, state: Invalid, reason: "no card of that peer"},
-		"consent withdrawn":            {records: [][]byte{onP, p.pinCard(2, newSigner().Key())}, state: Invalid, reason: "no card of that peer"},
-		"a claim without a pin":        {records: [][]byte{p.pinCard(1, v.Key())}, state: Unknown},
-		"a pin without a claim":        {pin: p.id, records: [][]byte{onQ}, peer: p.id, state: Unverified, reason: "not claimed"},
-		"a pin over a binding":         {pin: p.id, records: [][]byte{p.pinCard(1, v.Key()), onQ}, peer: p.id, state: Unverified, reason: "hello"},
-		"a pin over a revocation":      {pin: p.id, records: [][]byte{onP, lone(revocation(v, 9))}, peer: p.id, state: Unverified, reason: "hello"},
+		"a card":                       {statements: [][]byte{onP}, peer: p.id, state: Unverified, reason: "hello"},
+		"the higher serial":            {statements: [][]byte{p.card(9, p.binding(v, 4)), onQ}, peer: q.id, state: Unverified},
+		"of equals the lower hash":     {statements: [][]byte{onP, onQ}, peer: lower, state: Unverified},
+		"of equals the revocation":     {statements: [][]byte{onP, onQ, lone(revocation(v, 5))}, state: Invalid, reason: "revoked"},
+		"a binding after a revocation": {statements: [][]byte{onP, lone(revocation(v, 4))}, peer: p.id, state: Unverified},
+		"expiry brings nothing back":   {statements: [][]byte{onP, q.card(1, expiring(6, epoch))}, peer: q.id, state: Invalid, reason: "expired at 2030"},
+		"just before expiry":           {statements: [][]byte{q.card(1, expiring(6, epoch.Add(time.Millisecond)))}, peer: q.id, state: Unverified},
+		"a binding without consent":    {statements: [][]byte{onP, lone(q.binding(v, 6))}, state: Invalid, reason: "no card of that peer"},
+		"consent withdrawn":            {statements: [][]byte{onP, p.pinCard(2, newSigner().Key())}, state: Invalid, reason: "no card of that peer"},
+		"a claim without a pin":        {statements: [][]byte{p.pinCard(1, v.Key())}, state: Unknown},
+		"a pin without a claim":        {pin: p.id, statements: [][]byte{onQ}, peer: p.id, state: Unverified, reason: "not claimed"},
+		"a pin over a binding":         {pin: p.id, statements: [][]byte{p.pinCard(1, v.Key()), onQ}, peer: p.id, state: Unverified, reason: "hello"},
+		"a pin over a revocation":      {pin: p.id, statements: [][]byte{onP, lone(revocation(v, 9))}, peer: p.id, state: Unverified, reason: "hello"},
 	} {
 		for range 2 {
 			r := newTestRegistry(t, []Validator{{Key: v.Key(), Peer: c.pin}})
-			slices.Reverse(c.records)
-			feed(t, r, c.records...)
+			slices.Reverse(c.statements)
+			feed(t, r, c.statements...)
 			e := r.Entries(epoch)[0]
 			require.Equal(t, c.peer, e.Peer, name)
 			require.Equal(t, c.state, e.State, name)
@@ -59,9 +61,9 @@ func TestWhoSpeaksForAKey(t *testing.T) {
 	}
 }
 
-func feed(t *testing.T, r *Registry, records ...[]byte) {
+func feed(t *testing.T, r *Registry, statements ...[]byte) {
 	t.Helper()
-	for _, data := range records {
+	for _, data := range statements {
 		if b := new(Binding); b.UnmarshalBinary(data) == nil {
 			require.NoError(t, r.AddBinding(b))
 		} else {
@@ -79,7 +81,7 @@ func TestAValidatorCannotTakeOrKnockOutAnothersPeer(t *testing.T) {
 	} {
 		s := newNode().open(t, "", set)
 		give(t, s, p.card(1, p.binding(victim, 1)))
-		_, _, err := s.AddRecord(must(p.binding(rival, 1<<62).MarshalBinary()), "")
+		_, _, err := held{s}.Add(must(p.binding(rival, 1<<62).MarshalBinary()), "")
 		require.NoError(t, err)
 		s.MarkVerified(rival.Key(), p.id)
 		s.MarkVerified(victim.Key(), p.id)
@@ -184,8 +186,8 @@ func seeds() uint64 {
 	return 60
 }
 
-// tangle returns a set and records in which a few keys and peers clash in every way.
-func tangle(rng *rand.Rand) (set []Validator, records [][]byte) {
+// tangle returns a set and statements in which a few keys and peers clash in every way.
+func tangle(rng *rand.Rand) (set []Validator, statements [][]byte) {
 	var signers []*PrivateKey
 	var nodes []testNode
 	for range 4 {
@@ -206,30 +208,30 @@ func tangle(rng *rand.Rand) (set []Validator, records [][]byte) {
 		}
 		switch rng.IntN(8) {
 		case 0:
-			records = append(records, must(revocation(signer, b.Serial).MarshalBinary()))
+			statements = append(statements, must(revocation(signer, b.Serial).MarshalBinary()))
 		case 1:
-			records = append(records, must(signed(signer, b).MarshalBinary()))
+			statements = append(statements, must(signed(signer, b).MarshalBinary()))
 		case 2:
-			records = append(records, node.pinCard(rng.Uint64N(4), signer.Key()))
+			statements = append(statements, node.pinCard(rng.Uint64N(4), signer.Key()))
 		default:
-			records = append(records, node.card(rng.Uint64N(4), signed(signer, b), fmt.Sprintf("/ip4/192.0.2.1/tcp/%d", rng.IntN(99))))
+			statements = append(statements, node.card(rng.Uint64N(4), signed(signer, b), fmt.Sprintf("/ip4/192.0.2.1/tcp/%d", rng.IntN(99))))
 		}
 	}
-	return set, records
+	return set, statements
 }
 
 func TestRegistriesAgreeInAnyOrder(t *testing.T) {
 	for seed := range seeds() {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		set, records := tangle(rng)
+		set, statements := tangle(rng)
 		var want []Entry
 		for round := range 4 {
-			// The set may come at any point, and any record twice.
-			r, at := newTestRegistry(t, nil), rng.IntN(len(records))
-			rng.Shuffle(len(records), func(i, j int) { records[i], records[j] = records[j], records[i] })
-			feed(t, r, records[:at]...)
+			// The set may come at any point, and any statement twice.
+			r, at := newTestRegistry(t, nil), rng.IntN(len(statements))
+			rng.Shuffle(len(statements), func(i, j int) { statements[i], statements[j] = statements[j], statements[i] })
+			feed(t, r, statements[:at]...)
 			require.NoError(t, r.SetValidators(set, epoch))
-			feed(t, r, records[at/2:]...)
+			feed(t, r, statements[at/2:]...)
 			if round == 0 {
 				want = r.Entries(epoch)
 			}
@@ -240,19 +242,19 @@ func TestRegistriesAgreeInAnyOrder(t *testing.T) {
 
 func TestWhatAStoreOffersGivesAnotherTheSameEntries(t *testing.T) {
 	for seed := range seeds() {
-		set, records := tangle(rand.New(rand.NewPCG(seed, 1)))
+		set, statements := tangle(rand.New(rand.NewPCG(seed, 1)))
 		from, to := newNode().open(t, "", set), newNode().open(t, "", set)
 		var cursor uint64
-		for _, data := range records {
-			_, _, err := from.AddRecord(data, "")
+		for _, data := range statements {
+			_, _, err := held{from}.Add(data, "")
 			require.NoError(t, err)
-			var news []Record
-			news, cursor = from.Records(cursor, nil)
+			var news []statement.Statement
+			news, cursor = held{from}.Since(cursor, nil)
 			for _, rec := range news {
-				id, _, err := to.AddRecord(rec.Data, "")
+				id, _, err := held{to}.Add(rec.Data, "")
 				require.NoError(t, err)
 				require.Equal(t, rec.ID, id)
-				require.Empty(t, to.Missing([]RecordID{id}))
+				require.Empty(t, held{to}.Missing([]statement.ID{id}))
 			}
 			require.Equal(t, from.View().Entries(), to.View().Entries(), "seed %d", seed)
 		}
@@ -262,11 +264,11 @@ func TestWhatAStoreOffersGivesAnotherTheSameEntries(t *testing.T) {
 func TestInvariantsHoldUnderChurnAndEviction(t *testing.T) {
 	for seed := range seeds() {
 		rng := rand.New(rand.NewPCG(seed, 2))
-		set, records := tangle(rng)
+		set, statements := tangle(rng)
 		r, now, floor := newTestRegistry(t, set), epoch, map[Key]uint64{}
 		r.outside.maxSlots = 2
 		for range 40 {
-			feed(t, r, records[rng.IntN(len(records))])
+			feed(t, r, statements[rng.IntN(len(statements))])
 			if now = now.Add(5 * time.Second); rng.IntN(5) == 0 {
 				require.NoError(t, r.SetValidators(set[rng.IntN(len(set)):], now))
 			}

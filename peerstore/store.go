@@ -13,6 +13,8 @@ import (
 	logging "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/internal/statement"
 )
 
 var log = logging.Logger("foggara/peerstore")
@@ -55,8 +57,8 @@ type Store struct {
 	mu       sync.Mutex // taken after the other two
 	reg      *Registry
 	own      ownCard
-	replaced *replacement // nil while the configured set is in force
-	interest *Interest    // nil until asked for after a change
+	replaced *replacement        // nil while the configured set is in force
+	interest *statement.Interest // nil until asked for after a change
 	news     chan struct{}
 	dirty    bool
 	savedAt  time.Time

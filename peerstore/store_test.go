@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/statement"
 )
 
 func warnings(s *Store) string { return strings.Join(s.View().Warnings(), "\n") }
@@ -140,7 +142,7 @@ func TestOnlyWhatTheSetNeedsIsFreeOfWaste(t *testing.T) {
 	forged := q.binding(v, 1)
 	forged.Serial = 9
 	waste := func(data []byte) int {
-		_, n, _ := s.AddRecord(data, "")
+		_, n, _ := held{s}.Add(data, "")
 		return n
 	}
 	require.Zero(t, waste(p.card(2, p.binding(v, 1))))
@@ -158,12 +160,12 @@ func TestAFullCachePassesOnOnlyFirstHandCards(t *testing.T) {
 		if c.firstHand {
 			from = n
 		}
-		id, _, err := s.AddRecord(n.pinCard(1, key), from.id)
+		id, _, err := held{s}.Add(n.pinCard(1, key), from.id)
 		require.NoError(t, err)
-		var news []Record
-		news, cursor = s.Records(cursor, nil)
+		var news []statement.Statement
+		news, cursor = held{s}.Since(cursor, nil)
 		require.Equal(t, c.news, len(news) == 1)
-		all, _ := s.Records(0, nil)
+		all, _ := held{s}.Since(0, nil)
 		require.Equal(t, id, all[0].ID)
 	}
 }
@@ -172,12 +174,12 @@ func TestInterestFollowsTheSetAndTheClaim(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b, me := newSigner(), newSigner(), newNode()
 		s := me.open(t, "", setOf(a, b))
-		require.True(t, s.Interest().All)
+		require.True(t, held{s}.Interest().All)
 		require.NoError(t, s.SetBinding(me.binding(a, 1)))
 		require.NoError(t, s.SetValidators(setOf(a)))
-		require.True(t, s.Interest().Covers(topicOf(b.Key())))
-		<-s.RecordsChanged()
-		require.Equal(t, Interest{Topics: []Topic{topicOf(a.Key())}}, s.Interest())
+		require.True(t, held{s}.Interest().Covers(hashKey(b.Key())))
+		<-held{s}.Changed()
+		require.Equal(t, statement.Interest{Keys: []statement.KeyHash{hashKey(a.Key())}}, held{s}.Interest())
 	})
 }
 
@@ -241,9 +243,9 @@ func TestTwinsDoNotStartACardWar(t *testing.T) {
 					cards[string(s.OwnCard())] = true
 					give(t, witness, s.OwnCard())
 				}
-				records, _ := witness.Records(0, nil)
+				statements, _ := held{witness}.Since(0, nil)
 				for _, s := range stores {
-					give(t, s, records[0].Data)
+					give(t, s, statements[0].Data)
 				}
 				time.Sleep(20 * time.Second)
 				synctest.Wait()

@@ -14,12 +14,12 @@ const (
 	wasteBurst = 8000
 )
 
-// budget bounds the work spent on records that turn out to be forged, old or
-// outside the validator set. Records that the set needs are free.
+// budget bounds the work spent on statements that turn out to be forged, old or
+// outside the validator set. Statements that the set needs are free.
 //
-// Whether a record is waste shows only afterwards, so records pass one at a
+// Whether a statement is waste shows only afterwards, so statements pass one at a
 // time and each waits off the debt of those before it. The turns go round among
-// the connections, which have at most a few records in hand each.
+// the connections, which have at most a few statements in hand each.
 type budget struct {
 	turn    chan struct{}
 	limiter *rate.Limiter

@@ -120,7 +120,7 @@ func TestConnectGivesUpOnSilenceAndIgnoresTheBackoff(t *testing.T) {
 		a.connect(b)
 
 		mute := net.host()
-		mute.SetStreamHandler(HelloProtocol, func(network.Stream) {})
+		mute.SetStreamHandler(helloProtocol, func(network.Stream) {})
 		_, err = a.Connect(t.Context(), addrOf(mute))
 		requireStep(t, err, StepNetwork, "no answer")
 		require.ErrorIs(t, err, context.DeadlineExceeded)
@@ -164,8 +164,8 @@ func TestAPeerThatStartsLateIsNotCutOff(t *testing.T) {
 func TestAFailedHelloIsTriedAgain(t *testing.T) {
 	simulate(t, func(t *testing.T, net *sim) {
 		a, b := net.node(options{}), net.node(options{})
-		b.host.SetStreamHandler(HelloProtocol, func(s network.Stream) {
-			b.host.SetStreamHandler(HelloProtocol, b.handler(helloStreams, b.answerHello))
+		b.host.SetStreamHandler(helloProtocol, func(s network.Stream) {
+			b.host.SetStreamHandler(helloProtocol, b.handler(helloStreams, b.answerHello))
 			_ = s.ResetWithError(network.StreamResourceLimitExceeded)
 		})
 		a.connect(b)

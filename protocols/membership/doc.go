@@ -6,11 +6,12 @@
 // open: a member is any node that names the network, and proves nothing about
 // validator keys, which is the job of package peerstore.
 //
-// A record reaches every node that wants it and is joined to its source by
-// nodes that want it. A validator wants the records of its own set, and any
-// other node wants all. Neighbours offer each other short IDs, so a node
-// normally fetches and verifies a record once however many neighbours it has.
-// An idle connection costs no stream, goroutine or timer.
+// A statement is a card, or a binding that no card carries. It reaches every
+// node that wants it and is joined to its source by nodes that want it. A
+// validator wants the statements of its own set, and any other node wants all.
+// Neighbours offer each other short IDs, so a node normally fetches and verifies
+// a statement once however many neighbours it has. An idle connection costs no
+// stream, goroutine or timer.
 //
 // The package dials only when Connect or Fetch is called.
 package membership

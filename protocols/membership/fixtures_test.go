@@ -166,7 +166,7 @@ func total(nodes ...testNode) (sum Stats) {
 	for _, n := range nodes {
 		s := n.Stats()
 		sum.Offers += s.Offers
-		sum.RecordsSent += s.RecordsSent
+		sum.StatementsSent += s.StatementsSent
 	}
 	return sum
 }

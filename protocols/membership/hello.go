@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
@@ -38,11 +39,11 @@ type refusal struct {
 // greeting is this node's hello, and the ID of the card in it.
 type greeting struct {
 	*pb.Hello
-	card peerstore.RecordID
+	card statement.ID
 }
 
 func (s *Service) greeting() greeting {
-	own := s.store.OwnRecord()
+	own := s.held.Own()
 	hello := &pb.Hello{Network: s.store.Network(), Card: own.Data}
 	s.mu.Lock()
 	s.refreshInterest()
@@ -56,7 +57,7 @@ func (s *Service) greeting() greeting {
 // refreshInterest has every member told if the store's interest has changed.
 // The caller holds the lock.
 func (s *Service) refreshInterest() {
-	if interest := s.store.Interest(); !interest.Equal(s.interest) {
+	if interest := s.held.Interest(); !interest.Equal(s.interest) {
 		s.interest = interest
 		s.generation++
 		for _, n := range s.neighbours {
@@ -65,17 +66,17 @@ func (s *Service) refreshInterest() {
 	}
 }
 
-func readHello(stream network.Stream) (*pb.Hello, peerstore.Interest, error) {
+func readHello(stream network.Stream) (*pb.Hello, statement.Interest, error) {
 	hello := new(pb.Hello)
 	if err := frame.Read(stream, hello, maxHelloSize); err != nil {
-		return nil, peerstore.Interest{}, err
+		return nil, statement.Interest{}, err
 	}
 	interest, err := checkHello(hello)
 	return hello, interest, err
 }
 
 func (s *Service) openHello(n *neighbour) error {
-	return exchange(n.ctx, n.conn, HelloProtocol, func(stream network.Stream) error {
+	return exchange(n.ctx, n.conn, helloProtocol, func(stream network.Stream) error {
 		ours := s.greeting()
 		if err := frame.Write(stream, ours.Hello); err != nil {
 			return err
@@ -145,7 +146,7 @@ func (s *Service) admit(n *neighbour, ours greeting) {
 }
 
 // learn takes in the card and the interest from n's hello.
-func (s *Service) learn(n *neighbour, hello *pb.Hello, interest peerstore.Interest) {
+func (s *Service) learn(n *neighbour, hello *pb.Hello, interest statement.Interest) {
 	s.takeCard(n.ctx, n, hello.Card)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -155,8 +156,8 @@ func (s *Service) learn(n *neighbour, hello *pb.Hello, interest peerstore.Intere
 	if n.generation = hello.Generation; n.interest != nil && n.interest.Equal(interest) {
 		return
 	}
-	if slices.Equal(interest.Topics, s.interest.Topics) {
-		interest.Topics = s.interest.Topics // most nodes have the same set: keep one copy
+	if slices.Equal(interest.Keys, s.interest.Keys) {
+		interest.Keys = s.interest.Keys // most nodes have the same set: keep one copy
 	}
 	n.interest, n.cursor, n.behind = &interest, 0, true
 	n.resets++
@@ -175,7 +176,7 @@ func (s *Service) takeCard(ctx context.Context, n *neighbour, card []byte) {
 	}
 }
 
-// refuse records that n is on another network, and returns that as an error.
+// refuse notes that n is on another network, and returns that as an error.
 func (s *Service) refuse(n *neighbour, hello *pb.Hello) error {
 	err := fmt.Errorf("%w: peer %s is on %q, this node is on %q: check the address, and the name in network.toml",
 		ErrOtherNetwork, n.peer, hello.Network, s.store.Network())

@@ -32,7 +32,7 @@ func Fetch(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (descript
 	err = errHungUp
 	// The last connection is the newest, and so the least likely to be dead.
 	if conns := h.Network().ConnsToPeer(id); len(conns) > 0 {
-		err = exchange(ctx, conns[len(conns)-1], JoinProtocol, func(stream network.Stream) error {
+		err = exchange(ctx, conns[len(conns)-1], joinProtocol, func(stream network.Stream) error {
 			_ = stream.SetDeadline(time.Now().Add(joinTimeout))
 			return frame.Read(stream, &reply, MaxDescriptionSize+fieldOverhead)
 		})

@@ -18,6 +18,7 @@ import (
 
 	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
@@ -52,7 +53,7 @@ func TestAClientNeedsOnlyTheNetworksName(t *testing.T) {
 		keys, set := newKeys(t, peerstore.Ed25519, 1)
 		n, client := net.node(options{set: set, signer: keys[0]}), net.host()
 		var reply pb.Hello
-		require.NoError(t, frame.Read(send(t, client, n, HelloProtocol, &pb.Hello{Network: testNetwork}), &reply, maxHelloSize))
+		require.NoError(t, frame.Read(send(t, client, n, helloProtocol, &pb.Hello{Network: testNetwork}), &reply, maxHelloSize))
 		require.Equal(t, testNetwork, reply.Network)
 		require.Equal(t, n.store.OwnCard(), reply.Card)
 
@@ -80,21 +81,21 @@ func requireIdle(t *testing.T, n testNode) {
 
 func TestMalformedExchangesAreResetAndHarmNothing(t *testing.T) {
 	simulate(t, func(t *testing.T, net *sim) {
-		n, one := net.node(options{}), &pb.Offer{Ids: make([]byte, peerstore.RecordIDSize)}
+		n, one := net.node(options{}), &pb.Offer{Ids: make([]byte, statement.IDSize)}
 		for name, c := range map[string]struct {
 			id       protocol.ID
 			messages []proto.Message
 		}{
-			"no network":       {HelloProtocol, []proto.Message{&pb.Hello{}}},
-			"half a topic":     {HelloProtocol, []proto.Message{&pb.Hello{Network: testNetwork, Topics: make([]byte, 4)}}},
-			"many topics":      {HelloProtocol, []proto.Message{&pb.Hello{Network: testNetwork, Topics: make([]byte, (maxTopics+1)*topicSize)}}},
-			"a long hello":     {HelloProtocol, []proto.Message{&pb.Hello{Network: testNetwork, Card: make([]byte, maxHelloSize)}}},
-			"silence":          {HelloProtocol, nil},
-			"half an ID":       {RecordsProtocol, []proto.Message{&pb.Offer{Ids: make([]byte, 8)}}},
-			"many IDs":         {RecordsProtocol, []proto.Message{&pb.Offer{Ids: make([]byte, (maxOfferIDs+1)*peerstore.RecordIDSize)}}},
-			"no record":        {RecordsProtocol, []proto.Message{one, &pb.Delivery{}}},
-			"too many records": {RecordsProtocol, []proto.Message{one, &pb.Delivery{Records: make([][]byte, 2)}}},
-			"a long delivery":  {RecordsProtocol, []proto.Message{one, &pb.Delivery{Records: [][]byte{make([]byte, maxDeliverySize)}}}},
+			"no network":          {helloProtocol, []proto.Message{&pb.Hello{}}},
+			"half a key hash":     {helloProtocol, []proto.Message{&pb.Hello{Network: testNetwork, KeyHashes: make([]byte, 4)}}},
+			"many key hashes":     {helloProtocol, []proto.Message{&pb.Hello{Network: testNetwork, KeyHashes: make([]byte, (maxKeyHashes+1)*keyHashSize)}}},
+			"a long hello":        {helloProtocol, []proto.Message{&pb.Hello{Network: testNetwork, Card: make([]byte, maxHelloSize)}}},
+			"silence":             {helloProtocol, nil},
+			"half an ID":          {statementsProtocol, []proto.Message{&pb.Offer{Ids: make([]byte, 8)}}},
+			"many IDs":            {statementsProtocol, []proto.Message{&pb.Offer{Ids: make([]byte, (maxOfferIDs+1)*statement.IDSize)}}},
+			"no statement":        {statementsProtocol, []proto.Message{one, &pb.Delivery{}}},
+			"too many statements": {statementsProtocol, []proto.Message{one, &pb.Delivery{Statements: make([][]byte, 2)}}},
+			"a long delivery":     {statementsProtocol, []proto.Message{one, &pb.Delivery{Statements: [][]byte{make([]byte, maxDeliverySize)}}}},
 		} {
 			_, err := io.ReadAll(send(t, net.host(), n, c.id, c.messages...))
 			require.ErrorIs(t, err, network.ErrReset, name)
@@ -109,19 +110,19 @@ func TestAConnectionHasFewStreamsInHand(t *testing.T) {
 	simulate(t, func(t *testing.T, net *sim) {
 		n, client := net.node(options{}), net.host()
 		for i := range maxInbound + 1 {
-			id := bytes.Repeat([]byte{byte(i)}, peerstore.RecordIDSize)
-			err := frame.Read(send(t, client, n, RecordsProtocol, &pb.Offer{Ids: id}), new(pb.Want), maxIDListSize)
+			id := bytes.Repeat([]byte{byte(i)}, statement.IDSize)
+			err := frame.Read(send(t, client, n, statementsProtocol, &pb.Offer{Ids: id}), new(pb.Want), maxIDListSize)
 			require.Equal(t, i == maxInbound, err != nil)
 		}
 	})
 }
 
-func TestAnOfferNeverDeliveredDelaysARecordOnlyBriefly(t *testing.T) {
+func TestAnOfferNeverDeliveredDelaysAStatementOnlyBriefly(t *testing.T) {
 	simulate(t, func(t *testing.T, net *sim) {
 		keys, set := newKeys(t, peerstore.Ed25519, 1)
 		n, relay, validator := net.node(options{set: set}), net.node(options{}), net.node(options{set: set, signer: keys[0]})
-		id := validator.store.OwnRecord().ID
-		require.NoError(t, frame.Read(send(t, net.host(), n, RecordsProtocol, &pb.Offer{Ids: id[:]}), new(pb.Want), maxIDListSize))
+		id := validator.held.Own().ID
+		require.NoError(t, frame.Read(send(t, net.host(), n, statementsProtocol, &pb.Offer{Ids: id[:]}), new(pb.Want), maxIDListSize))
 		line(n, relay, validator)
 		n.learns(fetchPatience+time.Second, keys[0], validator)
 	})
@@ -142,23 +143,23 @@ func TestForgeriesCostBoundedWorkAndStarveNobody(t *testing.T) {
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		for range strangers {
-			ids := make([]byte, each*peerstore.RecordIDSize)
+			ids := make([]byte, each*statement.IDSize)
 			_, _ = rand.Read(ids)
-			stream := send(t, net.host(), n, RecordsProtocol, &pb.Offer{Ids: ids}, &pb.Delivery{Records: slices.Repeat([][]byte{forged}, each)})
+			stream := send(t, net.host(), n, statementsProtocol, &pb.Offer{Ids: ids}, &pb.Delivery{Statements: slices.Repeat([][]byte{forged}, each)})
 			wg.Go(func() { _, _ = io.ReadAll(stream) })
 		}
 		time.Sleep(5 * time.Second)
 		n.connect(validator, relay)
 		hosttest.Eventually(t, 2*time.Second, "honest cards get their turn", n.knowsAll)
-		require.Positive(t, n.Stats().RecordsRejected)
+		require.Positive(t, n.Stats().StatementsRejected)
 		honest := 4 // two cards, here and at the relay
 		require.LessOrEqual(t, int(verifications.Load()-before), int(wasteBurst+wasteRate*time.Since(began).Seconds())/cost+1+honest)
 	})
 }
 
 func FuzzMessages(f *testing.F) {
-	id := make([]byte, peerstore.RecordIDSize)
-	for _, m := range []proto.Message{&pb.Hello{Network: "n", Topics: []byte("8 bytes.and more"), AllTopics: true}, &pb.Want{Ids: id}} {
+	id := make([]byte, statement.IDSize)
+	for _, m := range []proto.Message{&pb.Hello{Network: "n", KeyHashes: []byte("8 bytes.and more"), AllKeys: true}, &pb.Want{Ids: id}} {
 		data, err := proto.Marshal(m)
 		require.NoError(f, err)
 		f.Add(data)
@@ -173,9 +174,9 @@ func FuzzMessages(f *testing.F) {
 			}
 		}
 		if want := new(pb.Want); proto.Unmarshal(data, want) == nil {
-			if delivery, err := deliver(want, map[peerstore.RecordID][]byte{{}: {1}}); err == nil {
+			if delivery, err := deliver(want, map[statement.ID][]byte{{}: {1}}); err == nil {
 				require.Equal(t, id, want.Ids)
-				require.Len(t, delivery.Records, 1)
+				require.Len(t, delivery.Statements, 1)
 			}
 		}
 	})

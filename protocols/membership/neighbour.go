@@ -10,7 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/time/rate"
 
-	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/internal/statement"
 )
 
 const (
@@ -26,7 +26,7 @@ type streamKind int
 
 const (
 	helloStreams streamKind = iota
-	recordStreams
+	statementStreams
 	joinStreams
 	streamKinds
 )
@@ -46,13 +46,13 @@ type neighbour struct {
 	member  bool   // it passed the network check
 	told    uint64 // the generation of this node's interest that it has
 
-	interest   *peerstore.Interest // nil until its hello
+	interest   *statement.Interest // nil until its hello
 	generation uint64
-	cursor     uint64                          // into Store.Records; 0 asks for a full offer
-	resets     uint64                          // how often cursor was set back to 0
-	behind     bool                            // it may lack records after cursor
-	queued     bool                            // it waits for the trickle
-	knows      map[peerstore.RecordID]struct{} // need not be in the next offer
+	cursor     uint64                    // into held.Since; 0 asks for a full offer
+	resets     uint64                    // how often cursor was set back to 0
+	behind     bool                      // it may lack statements after cursor
+	queued     bool                      // it waits for the trickle
+	knows      map[statement.ID]struct{} // need not be in the next offer
 
 	working bool
 	backoff time.Duration
@@ -110,11 +110,11 @@ func (n *neighbour) stopRetry() {
 	}
 }
 
-// note records that n has a record, so that it is not offered back.
-func (n *neighbour) note(ids ...peerstore.RecordID) {
+// note remembers that n has a statement, so that it is not offered back.
+func (n *neighbour) note(ids ...statement.ID) {
 	for _, id := range ids[:min(len(ids), maxOfferIDs-len(n.knows))] {
 		if n.knows == nil {
-			n.knows = map[peerstore.RecordID]struct{}{}
+			n.knows = map[statement.ID]struct{}{}
 		}
 		n.knows[id] = struct{}{}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/internal/frame"
-	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
 
@@ -23,13 +23,13 @@ func (s *Service) offerNews(n *neighbour) error {
 	n.behind, n.knows = false, nil
 	s.mu.Unlock()
 
-	records, next := s.store.Records(cursor, func(r peerstore.Record) bool {
-		_, known := knows[r.ID]
-		return !known && wanted(r)
+	statements, next := s.held.Since(cursor, func(st statement.Statement) bool {
+		_, known := knows[st.ID]
+		return !known && wanted(st)
 	})
 	var err error
-	for batch := range slices.Chunk(records, maxOfferIDs) {
-		err = exchange(n.ctx, n.conn, RecordsProtocol, func(stream network.Stream) error { return s.offer(stream, batch) })
+	for batch := range slices.Chunk(statements, maxOfferIDs) {
+		err = exchange(n.ctx, n.conn, statementsProtocol, func(stream network.Stream) error { return s.offer(stream, batch) })
 		if err != nil {
 			break
 		}
@@ -45,17 +45,17 @@ func (s *Service) offerNews(n *neighbour) error {
 	return err
 }
 
-// offer returns once the other side has taken in all that it wants of records.
-func (s *Service) offer(stream network.Stream, records []peerstore.Record) error {
+// offer returns once the other side has taken in all that it wants of statements.
+func (s *Service) offer(stream network.Stream, statements []statement.Statement) error {
 	s.offers.Add(1)
-	ids := make([]peerstore.RecordID, len(records))
-	for i, r := range records {
-		ids[i] = r.ID
+	ids := make([]statement.ID, len(statements))
+	for i, st := range statements {
+		ids[i] = st.ID
 	}
 	if err := frame.Write(stream, &pb.Offer{Ids: encodeIDs(ids)}); err != nil {
 		return err
 	}
-	var unsent map[peerstore.RecordID][]byte
+	var unsent map[statement.ID][]byte
 	for {
 		nextStep(stream)
 		var want pb.Want
@@ -65,24 +65,24 @@ func (s *Service) offer(stream network.Stream, records []peerstore.Record) error
 			return err
 		}
 		if unsent == nil {
-			unsent = make(map[peerstore.RecordID][]byte, len(records))
-			for _, r := range records {
-				unsent[r.ID] = r.Data
+			unsent = make(map[statement.ID][]byte, len(statements))
+			for _, st := range statements {
+				unsent[st.ID] = st.Data
 			}
 		}
 		delivery, err := deliver(&want, unsent)
 		if err != nil {
 			return err
 		}
-		s.sent.Add(uint64(len(delivery.Records)))
+		s.sent.Add(uint64(len(delivery.Statements)))
 		if err := frame.Write(stream, delivery); err != nil {
 			return err
 		}
 	}
 }
 
-// deliver moves as many wanted records as fit from unsent into a delivery.
-func deliver(want *pb.Want, unsent map[peerstore.RecordID][]byte) (*pb.Delivery, error) {
+// deliver moves as many wanted statements as fit from unsent into a delivery.
+func deliver(want *pb.Want, unsent map[statement.ID][]byte) (*pb.Delivery, error) {
 	ids, err := decodeIDs(want.Ids)
 	if err != nil || len(ids) == 0 {
 		return nil, fmt.Errorf("%w: a want of %d bytes", errMalformed, len(want.Ids))
@@ -96,14 +96,14 @@ func deliver(want *pb.Want, unsent map[peerstore.RecordID][]byte) (*pb.Delivery,
 		if size += len(data) + fieldOverhead; size > maxDeliverySize {
 			break
 		}
-		delivery.Records = append(delivery.Records, data)
+		delivery.Statements = append(delivery.Statements, data)
 		delete(unsent, id)
 	}
 	return delivery, nil
 }
 
-// answerOffer fetches the offered records that this node lacks. It needs no
-// hello first, since each record names its network and is signed.
+// answerOffer fetches the offered statements that this node lacks. It needs no
+// hello first, since each statement names its network and is signed.
 func (s *Service) answerOffer(n *neighbour, stream network.Stream) error {
 	var offer pb.Offer
 	if err := frame.Read(stream, &offer, maxIDListSize); err != nil {
@@ -113,15 +113,15 @@ func (s *Service) answerOffer(n *neighbour, stream network.Stream) error {
 	if err != nil {
 		return err
 	}
-	if ids = s.store.Missing(ids); len(ids) == 0 {
+	if ids = s.held.Missing(ids); len(ids) == 0 {
 		return nil
 	}
 	s.mu.Lock()
 	n.note(ids...)
 	s.mu.Unlock()
 
-	defer s.fetches.begin(n.ctx, ids, s.store.Missing)()
-	for ids = s.store.Missing(ids); len(ids) > 0; ids = s.store.Missing(ids) {
+	defer s.fetches.begin(n.ctx, ids, s.held.Missing)()
+	for ids = s.held.Missing(ids); len(ids) > 0; ids = s.held.Missing(ids) {
 		got, err := s.fetchSome(n, stream, ids)
 		if err != nil {
 			return err
@@ -132,7 +132,7 @@ func (s *Service) answerOffer(n *neighbour, stream network.Stream) error {
 }
 
 // fetchSome asks for ids, takes in one delivery, and says how many that held.
-func (s *Service) fetchSome(n *neighbour, stream network.Stream, ids []peerstore.RecordID) (int, error) {
+func (s *Service) fetchSome(n *neighbour, stream network.Stream, ids []statement.ID) (int, error) {
 	nextStep(stream)
 	if err := frame.Write(stream, &pb.Want{Ids: encodeIDs(ids)}); err != nil {
 		return 0, err
@@ -141,15 +141,15 @@ func (s *Service) fetchSome(n *neighbour, stream network.Stream, ids []peerstore
 	if err := frame.Read(stream, &delivery, maxDeliverySize); err != nil {
 		return 0, err
 	}
-	got := len(delivery.Records)
+	got := len(delivery.Statements)
 	if got == 0 || got > len(ids) {
-		return 0, fmt.Errorf("%w: %d records for a want of %d", errMalformed, got, len(ids))
+		return 0, fmt.Errorf("%w: %d statements for a want of %d", errMalformed, got, len(ids))
 	}
 	s.received.Add(uint64(got))
 	ctx, cancel := context.WithTimeout(n.ctx, stepTimeout)
 	defer cancel()
-	for _, data := range delivery.Records {
-		// A bad record spoils no other: it may only be of a scheme unknown here.
+	for _, data := range delivery.Statements {
+		// A bad statement spoils no other: it may only be of a scheme unknown here.
 		if _, err := s.take(ctx, n.peer, data); err != nil && ctx.Err() != nil {
 			return 0, err
 		}
@@ -157,8 +157,8 @@ func (s *Service) fetchSome(n *neighbour, stream network.Stream, ids []peerstore
 	return got, nil
 }
 
-// take gives the store one record, within the budget of the peer that sent it.
-func (s *Service) take(ctx context.Context, from peer.ID, data []byte) (id peerstore.RecordID, err error) {
+// take gives the store one statement, within the budget of the peer that sent it.
+func (s *Service) take(ctx context.Context, from peer.ID, data []byte) (id statement.ID, err error) {
 	budget := s.strangerBudget
 	if s.store.IsValidator(from) {
 		budget = s.validatorBudget
@@ -166,11 +166,11 @@ func (s *Service) take(ctx context.Context, from peer.ID, data []byte) (id peers
 	if err := budget.enter(ctx); err != nil {
 		return id, err
 	}
-	id, waste, err := s.store.AddRecord(data, from)
+	id, waste, err := s.held.Add(data, from)
 	budget.leave(waste)
 	if err != nil {
 		s.rejected.Add(1)
-		log.Debugw("record rejected", "peer", from, "err", err)
+		log.Debugw("statement rejected", "peer", from, "err", err)
 	}
 	return id, err
 }

@@ -68,13 +68,13 @@ func TestAMeshSendsAndVerifiesEachCardOncePerNode(t *testing.T) {
 		requireQuiet(t, nodes...)
 		require.EqualValues(t, size*(size-1), verifications.Load()-before)
 		formed := total(nodes...)
-		require.LessOrEqual(t, int(formed.RecordsSent), size*(size-1))
+		require.LessOrEqual(t, int(formed.StatementsSent), size*(size-1))
 
 		nodes[0].store.SetAddrs(nil)
 		time.Sleep(trickleGap - 1)
 		require.LessOrEqual(t, int(total(nodes...).Offers-formed.Offers), (size-1)*(1+trickleBurst), "only the signer offers it to all at once")
 		requireQuiet(t, nodes...)
-		require.EqualValues(t, size-1, total(nodes...).RecordsSent-formed.RecordsSent)
+		require.EqualValues(t, size-1, total(nodes...).StatementsSent-formed.StatementsSent)
 		require.EqualValues(t, size*(size-1), verifications.Load()-before, "a new address needs no new check of the binding")
 		for _, n := range nodes {
 			require.Empty(t, n.store.View().Entries()[0].Addrs)
@@ -119,7 +119,7 @@ func BenchmarkSettle(b *testing.B) {
 				b.StopTimer()
 				sum, n := total(nodes...), float64(len(nodes))
 				b.ReportMetric(float64(sum.Offers)/n, "offers/node")
-				b.ReportMetric(float64(sum.RecordsSent)/n, "records/node")
+				b.ReportMetric(float64(sum.StatementsSent)/n, "statements/node")
 				if checks := verifications.Load() - before; checks > 0 {
 					b.ReportMetric(float64(checks)/n, "checks/node")
 				}

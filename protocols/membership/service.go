@@ -19,6 +19,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
@@ -39,10 +40,10 @@ type Config struct {
 type Stats struct {
 	// Offers counts the offers made to neighbours.
 	Offers uint64
-	// RecordsSent and RecordsReceived count the cards and bindings in deliveries.
-	RecordsSent, RecordsReceived uint64
-	// RecordsRejected counts those, and the cards in hellos, that were not valid here.
-	RecordsRejected uint64
+	// StatementsSent and StatementsReceived count the cards and bindings in deliveries.
+	StatementsSent, StatementsReceived uint64
+	// StatementsRejected counts those, and the cards in hellos, that were not valid here.
+	StatementsRejected uint64
 	// Refusals counts the connections closed for being of another network.
 	Refusals uint64
 }
@@ -51,6 +52,7 @@ type Stats struct {
 type Service struct {
 	host        host.Host
 	store       *peerstore.Store
+	held        statement.Store
 	description []byte // framed once, and shared by all who fetch it
 	notifiee    network.Notifiee
 	ctx         context.Context
@@ -70,13 +72,13 @@ type Service struct {
 	members    map[peer.ID]int // connections that passed the check
 	refusals   *simplelru.LRU[peer.ID, refusal]
 	waiters    map[peer.ID][]chan error // calls of Connect
-	interest   peerstore.Interest
+	interest   statement.Interest
 	generation uint64 // of interest, from 1
 }
 
 // New starts the service on h, whose key must be the store's node key. It
 // checks the network on every connection, also those that h has already, keeps
-// the addresses in this node's card current, and spreads records.
+// the addresses in this node's card current, and spreads statements.
 func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 	if h.ID() != store.ID() {
 		return nil, fmt.Errorf("the host is %s and the store's node key is %s: give both the same key", h.ID(), store.ID())
@@ -99,10 +101,11 @@ func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 	s := &Service{
 		host:            h,
 		store:           store,
+		held:            statement.Of(store),
 		description:     description.Bytes(),
 		validatorBudget: newBudget(),
 		strangerBudget:  newBudget(),
-		fetches:         fetches{pending: map[peerstore.RecordID]chan struct{}{}},
+		fetches:         fetches{pending: map[statement.ID]chan struct{}{}},
 		refusalLog:      rate.Sometimes{First: 8, Interval: refusalLogGap},
 		neighbours:      map[network.Conn]*neighbour{},
 		members:         map[peer.ID]int{},
@@ -115,9 +118,9 @@ func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 	s.wg.Go(func() { s.followAddrs(addrs) })
 	s.wg.Go(s.spread)
 
-	h.SetStreamHandler(HelloProtocol, s.handler(helloStreams, s.answerHello))
-	h.SetStreamHandler(RecordsProtocol, s.handler(recordStreams, s.answerOffer))
-	h.SetStreamHandler(JoinProtocol, s.handler(joinStreams, s.answerJoin))
+	h.SetStreamHandler(helloProtocol, s.handler(helloStreams, s.answerHello))
+	h.SetStreamHandler(statementsProtocol, s.handler(statementStreams, s.answerOffer))
+	h.SetStreamHandler(joinProtocol, s.handler(joinStreams, s.answerJoin))
 	s.notifiee = &network.NotifyBundle{
 		ConnectedF: func(_ network.Network, conn network.Conn) {
 			if conn.Stat().Direction != network.DirInbound {
@@ -163,9 +166,9 @@ func (s *Service) Close() error {
 	s.cancel()
 	if first {
 		s.host.Network().StopNotify(s.notifiee)
-		s.host.RemoveStreamHandler(HelloProtocol)
-		s.host.RemoveStreamHandler(RecordsProtocol)
-		s.host.RemoveStreamHandler(JoinProtocol)
+		s.host.RemoveStreamHandler(helloProtocol)
+		s.host.RemoveStreamHandler(statementsProtocol)
+		s.host.RemoveStreamHandler(joinProtocol)
 	}
 	s.wg.Wait()
 	return nil
@@ -188,10 +191,10 @@ func (s *Service) IsMember(id peer.ID) bool {
 // Stats returns the counts since New.
 func (s *Service) Stats() Stats {
 	return Stats{
-		Offers:          s.offers.Load(),
-		RecordsSent:     s.sent.Load(),
-		RecordsReceived: s.received.Load(),
-		RecordsRejected: s.rejected.Load(),
-		Refusals:        s.refused.Load(),
+		Offers:             s.offers.Load(),
+		StatementsSent:     s.sent.Load(),
+		StatementsReceived: s.received.Load(),
+		StatementsRejected: s.rejected.Load(),
+		Refusals:           s.refused.Load(),
 	}
 }

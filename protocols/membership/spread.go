@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/internal/statement"
 )
 
 // News is offered in rounds. The first follows a change at once. The pause
@@ -32,13 +32,13 @@ const (
 func (s *Service) spread() {
 	var (
 		cursor uint64
-		news   []peerstore.Record
+		news   []statement.Statement
 		queue  []*neighbour // validators that wait for the trickle
 	)
 	trickle := rate.NewLimiter(rate.Every(trickleGap), trickleBurst)
 	for {
-		changed := s.store.RecordsChanged()
-		news, cursor = s.store.Records(cursor, nil)
+		changed := s.held.Changed()
+		news, cursor = s.held.Since(cursor, nil)
 
 		s.mu.Lock()
 		s.refreshInterest()
@@ -74,7 +74,7 @@ func (s *Service) spread() {
 
 // audience returns the neighbours to offer news at once, and those that are to
 // join the trickle. The caller holds the lock.
-func (s *Service) audience(news []peerstore.Record) (urgent, lazy []*neighbour) {
+func (s *Service) audience(news []statement.Statement) (urgent, lazy []*neighbour) {
 	self := s.store.ID()
 	for _, n := range s.neighbours {
 		if n.interest == nil {
@@ -82,8 +82,8 @@ func (s *Service) audience(news []peerstore.Record) (urgent, lazy []*neighbour) 
 		}
 		wanted := s.wantedBy(n)
 		// These it gets from no signer: a lone binding, this node's card, its own.
-		onlyFromHere := func(r peerstore.Record) bool {
-			return (r.Peer == "" || r.Peer == self || r.Peer == n.peer) && wanted(r)
+		onlyFromHere := func(st statement.Statement) bool {
+			return (st.Peer == "" || st.Peer == self || st.Peer == n.peer) && wanted(st)
 		}
 		switch {
 		case !slices.ContainsFunc(news, wanted):
@@ -100,7 +100,9 @@ func (s *Service) audience(news []peerstore.Record) (urgent, lazy []*neighbour) 
 
 // wantedBy returns the test for what to offer n. It always gets this node's
 // card, and its own: that is how it learns of a twin or of a forgotten card.
-func (s *Service) wantedBy(n *neighbour) func(peerstore.Record) bool {
+func (s *Service) wantedBy(n *neighbour) func(statement.Statement) bool {
 	interest, self := n.interest, s.store.ID()
-	return func(r peerstore.Record) bool { return interest.Covers(r.Topic) || r.Peer == self || r.Peer == n.peer }
+	return func(st statement.Statement) bool {
+		return interest.Covers(st.Key) || st.Peer == self || st.Peer == n.peer
+	}
 }

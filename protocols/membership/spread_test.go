@@ -9,6 +9,7 @@ import (
 
 	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/simlink"
+	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/peerstore"
 )
 
@@ -18,7 +19,7 @@ func line(nodes ...testNode) {
 	}
 }
 
-func TestRecordsCrossValidatorsAndRelaysAlike(t *testing.T) {
+func TestStatementsCrossValidatorsAndRelaysAlike(t *testing.T) {
 	simulate(t, func(t *testing.T, net *sim) {
 		keys, set := newKeys(t, peerstore.Ed25519, 3)
 		pinnedHost := net.host()
@@ -65,7 +66,7 @@ func TestANewSetFetchesTheCardsThatItNeeds(t *testing.T) {
 		line(a, b, c, newcomer)
 		newcomer.learns(time.Second, keys[0], a)
 		requireQuiet(t, a, b, c)
-		require.Len(t, a.store.Missing([]peerstore.RecordID{newcomer.store.OwnRecord().ID}), 1, "a validator takes only its own set")
+		require.Len(t, a.held.Missing([]statement.ID{newcomer.held.Own().ID}), 1, "a validator takes only its own set")
 
 		require.NoError(t, a.store.SetValidators(set))
 		time.Sleep(5 * time.Second)
@@ -146,6 +147,6 @@ func TestManyLargeCardsTakeSeveralDeliveries(t *testing.T) {
 		}
 		late.connect(holder)
 		hosttest.Eventually(t, time.Second, "all arrive", late.knowsAll)
-		require.EqualValues(t, len(keys), late.Stats().RecordsReceived)
+		require.EqualValues(t, len(keys), late.Stats().StatementsReceived)
 	})
 }

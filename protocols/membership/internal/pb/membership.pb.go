@@ -31,11 +31,11 @@ type Hello struct {
 	Network string `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
 	// The sender's own foggara.peerstore.v1.Card, if it claims a validator key.
 	Card []byte `protobuf:"bytes,2,opt,name=card,proto3" json:"card,omitempty"`
-	// The validator keys whose records the sender wants, at most 8,192, one
+	// The validator keys whose statements the sender wants, at most 8,192, one
 	// after the other: each is the first 8 bytes of the SHA-256 of scheme:hex.
-	Topics []byte `protobuf:"bytes,3,opt,name=topics,proto3" json:"topics,omitempty"`
-	// Whether the sender wants the records of all other keys too.
-	AllTopics bool `protobuf:"varint,4,opt,name=all_topics,json=allTopics,proto3" json:"all_topics,omitempty"`
+	KeyHashes []byte `protobuf:"bytes,3,opt,name=key_hashes,json=keyHashes,proto3" json:"key_hashes,omitempty"`
+	// Whether the sender wants the statements of all other keys too.
+	AllKeys bool `protobuf:"varint,4,opt,name=all_keys,json=allKeys,proto3" json:"all_keys,omitempty"`
 	// Rises each time the two fields above change. The interest in a Hello with
 	// a lower number than an earlier one on the same connection is ignored.
 	Generation    uint64 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -87,16 +87,16 @@ func (x *Hello) GetCard() []byte {
 	return nil
 }
 
-func (x *Hello) GetTopics() []byte {
+func (x *Hello) GetKeyHashes() []byte {
 	if x != nil {
-		return x.Topics
+		return x.KeyHashes
 	}
 	return nil
 }
 
-func (x *Hello) GetAllTopics() bool {
+func (x *Hello) GetAllKeys() bool {
 	if x != nil {
-		return x.AllTopics
+		return x.AllKeys
 	}
 	return false
 }
@@ -108,12 +108,12 @@ func (x *Hello) GetGeneration() uint64 {
 	return 0
 }
 
-// Offer lists records, which are cards and lone bindings. After a Hello with a
-// new interest a node offers all that it holds on those topics, and later what
-// changes. Its own card and the receiver's count as on every topic.
+// Offer lists statements, which are cards and lone bindings. After a Hello with a
+// new interest a node offers all that it holds for those keys, and later what
+// changes. Its own card and the receiver's are always offered.
 type Offer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 1,024 record IDs, one after the other. An ID is the first 16 bytes
+	// At most 1,024 statement IDs, one after the other. An ID is the first 16 bytes
 	// of the SHA-256 of a card's body or of a binding's signed bytes.
 	Ids           []byte `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -157,7 +157,7 @@ func (x *Offer) GetIds() []byte {
 	return nil
 }
 
-// Want asks for offered records. To want nothing more, close the stream.
+// Want asks for offered statements. To want nothing more, close the stream.
 type Want struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One or more IDs from the offer, none of them delivered yet.
@@ -206,10 +206,10 @@ func (x *Want) GetIds() []byte {
 // Delivery answers a Want.
 type Delivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The first of the wanted records, in order: at least one, and as many as
+	// The first of the wanted statements, in order: at least one, and as many as
 	// fit in 64 KiB. One that starts with the byte 0xff is a binding in its
 	// binary form; any other is a foggara.peerstore.v1.Card.
-	Records       [][]byte `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	Statements    [][]byte `protobuf:"bytes,1,rep,name=statements,proto3" json:"statements,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,9 +244,9 @@ func (*Delivery) Descriptor() ([]byte, []int) {
 	return file_protocols_membership_internal_pb_membership_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *Delivery) GetRecords() [][]byte {
+func (x *Delivery) GetStatements() [][]byte {
 	if x != nil {
-		return x.Records
+		return x.Statements
 	}
 	return nil
 }
@@ -301,22 +301,24 @@ var File_protocols_membership_internal_pb_membership_proto protoreflect.FileDesc
 
 const file_protocols_membership_internal_pb_membership_proto_rawDesc = "" +
 	"\n" +
-	"1protocols/membership/internal/pb/membership.proto\x12\x15foggara.membership.v1\"\x8c\x01\n" +
+	"1protocols/membership/internal/pb/membership.proto\x12\x15foggara.membership.v1\"\x8f\x01\n" +
 	"\x05Hello\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x12\n" +
-	"\x04card\x18\x02 \x01(\fR\x04card\x12\x16\n" +
-	"\x06topics\x18\x03 \x01(\fR\x06topics\x12\x1d\n" +
+	"\x04card\x18\x02 \x01(\fR\x04card\x12\x1d\n" +
 	"\n" +
-	"all_topics\x18\x04 \x01(\bR\tallTopics\x12\x1e\n" +
+	"key_hashes\x18\x03 \x01(\fR\tkeyHashes\x12\x19\n" +
+	"\ball_keys\x18\x04 \x01(\bR\aallKeys\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x05 \x01(\x04R\n" +
 	"generation\"\x19\n" +
 	"\x05Offer\x12\x10\n" +
 	"\x03ids\x18\x01 \x01(\fR\x03ids\"\x18\n" +
 	"\x04Want\x12\x10\n" +
-	"\x03ids\x18\x01 \x01(\fR\x03ids\"$\n" +
-	"\bDelivery\x12\x18\n" +
-	"\arecords\x18\x01 \x03(\fR\arecords\"!\n" +
+	"\x03ids\x18\x01 \x01(\fR\x03ids\"*\n" +
+	"\bDelivery\x12\x1e\n" +
+	"\n" +
+	"statements\x18\x01 \x03(\fR\n" +
+	"statements\"!\n" +
 	"\vDescription\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\fR\x04textB=Z;github.com/foggara/foggara/protocols/membership/internal/pbb\x06proto3"
 
