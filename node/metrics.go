@@ -52,8 +52,8 @@ func (c collector) collectValidators(s series) {
 	targets := b.Targets()
 	s.gauge("validators", "Validators in the set.", float64(len(targets)))
 	s.gauge("validators_reachable", "Validators with a live peering, this node left out.", float64(b.ReachableValidatorCount(targets)))
-	for reason, count := range b.Drops() {
-		s.with("reason", reason).counter("messages_dropped_total", "Messages that were refused or lost.", count)
+	for reason, count := range b.Stats().Drops {
+		s.with("reason", reason.String()).counter("messages_dropped_total", "Messages that were refused or lost.", count)
 	}
 	// Only validators have peerings.
 	if c.node.identity.View().Self().Key.IsZero() {

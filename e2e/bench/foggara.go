@@ -138,7 +138,7 @@ func (c *cluster) receive(ctx context.Context, e *env, to int, handle func(broad
 func (c *cluster) broadcast(ctx context.Context, from int, msg broadcast.Message, targets []peerstore.Key) error {
 	res, err := c.nodes[from].Broadcaster().BroadcastToValidators(ctx, msg, targets)
 	if err == nil && res.Delivered != len(targets) {
-		err = fmt.Errorf("a broadcast to %d failed for %d and skipped %d; drops: %v", len(targets), res.Failed, res.Skipped, c.nodes[from].Broadcaster().Drops())
+		err = fmt.Errorf("a broadcast to %d failed for %d and skipped %d; drops: %v", len(targets), res.Failed, res.Skipped, c.nodes[from].Broadcaster().Stats().Drops)
 	}
 	return err
 }

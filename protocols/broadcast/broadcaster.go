@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
 )
 
-// MaxMessageSize is the size of the largest payload.
+// MaxMessageSize is the size of the largest payload: 16 MiB.
 const MaxMessageSize = tally.MaxMessageSize
 
 // Why a message did not go to one target.
@@ -33,8 +32,8 @@ var (
 var (
 	// ErrTooLarge means that a payload exceeds MaxMessageSize.
 	ErrTooLarge = tally.ErrTooLarge
-	// ErrLane means that a lane is neither Urgent nor Bulk.
-	ErrLane = tally.ErrLane
+	// ErrUnknownLane means that a lane is neither Urgent nor Bulk.
+	ErrUnknownLane = tally.ErrUnknownLane
 	// ErrNoBinding means that this node has no valid binding or pin.
 	ErrNoBinding = errors.New("this node speaks for no validator")
 	// ErrLaneBusy means that a Consumer holds the lane.
@@ -61,16 +60,6 @@ func (l Lane) String() string {
 		return fmt.Sprintf("lane(%d)", uint8(l))
 	}
 	return laneNames[l]
-}
-
-// ParseLane reads what String returns, in either letter case.
-func ParseLane(name string) (Lane, error) {
-	for lane, known := range laneNames {
-		if strings.EqualFold(name, known) {
-			return Lane(lane), nil
-		}
-	}
-	return 0, fmt.Errorf("%w %q: use urgent or bulk", ErrLane, name)
 }
 
 // Message is what an application sends. The caller may reuse Payload once the

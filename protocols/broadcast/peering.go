@@ -117,7 +117,7 @@ func (p *peering) end(reason string) {
 		l.sent[lane] = l.sent[lane].Add(w.Stats().Accepted)
 	}
 	l.reason = reason
-	s.drops[dropLost].Add(uint64(down.Lost))
+	s.drops.peeringEnded.Add(uint64(down.Lost))
 	s.publish(down)
 	log.Infow("peering down", "validator", l.key.Short(), "reason", reason, "lost", down.Lost)
 	l.keepDialing()

@@ -82,7 +82,7 @@ func TestTheRateLimitPushesBackOnOneSender(t *testing.T) {
 		}
 		require.InDelta(t, 505, counts[loud.key], 10)
 		require.Equal(t, 1, counts[quiet.key])
-		require.NotZero(t, loud.Drops()["queue_full"])
+		require.NotZero(t, loud.Stats().Drops[DropQueueFull])
 		time.Sleep(time.Second)
 	})
 }
@@ -121,7 +121,7 @@ func TestQuietSendersKeepTheirShare(t *testing.T) {
 		}
 		stop()
 		readers.Wait()
-		require.NotZero(t, chatty.Drops()["queue_full"])
+		require.NotZero(t, chatty.Stats().Drops[DropQueueFull])
 		for _, count := range counts[:validators-2] {
 			require.Len(t, count, validators-1)
 			for from, n := range count {
@@ -153,7 +153,7 @@ func TestALaneHasOneConsumer(t *testing.T) {
 		_, err = to.Receive(t.Context())
 		require.ErrorIs(t, err, ErrLaneBusy)
 		_, err = to.Consume(7)
-		require.ErrorIs(t, err, ErrLane)
+		require.ErrorIs(t, err, ErrUnknownLane)
 		urgent, err := to.Consume(Urgent)
 		require.NoError(t, err)
 

@@ -64,7 +64,7 @@ func (s *Service) enqueue(t *table, key peerstore.Key, lane Lane, payload []byte
 		if key == t.self.Key {
 			return ErrSelf
 		}
-		return s.drops.count(dropNotFound, ErrNotFound)
+		return refuse(&s.drops.notFound, ErrNotFound)
 	}
 	if p := l.live.Load(); p != nil {
 		err := p.writers[lane].TrySend(payload)
@@ -72,16 +72,16 @@ func (s *Service) enqueue(t *table, key peerstore.Key, lane Lane, payload []byte
 			return nil
 		}
 		if errors.Is(err, flow.ErrCapacity) {
-			return s.drops.count(dropQueueFull, ErrQueueFull)
+			return refuse(&s.drops.queueFull, ErrQueueFull)
 		}
-		return s.drops.count(dropUnreachable, ErrUnreachable)
+		return refuse(&s.drops.unreachable, ErrUnreachable)
 	}
 	switch entry, _ := t.view.Lookup(key); idleState(entry) {
 	case Unknown:
-		return s.drops.count(dropNotFound, ErrNotFound)
+		return refuse(&s.drops.notFound, ErrNotFound)
 	case Unverified:
-		return s.drops.count(dropUnverified, ErrUnverified)
+		return refuse(&s.drops.unverified, ErrUnverified)
 	default:
-		return s.drops.count(dropUnreachable, ErrUnreachable)
+		return refuse(&s.drops.unreachable, ErrUnreachable)
 	}
 }

@@ -27,7 +27,7 @@ func TestEachTargetIsCountedByItsFirstMatchingRule(t *testing.T) {
 		require.Equal(t, 2, self.ReachableValidatorCount(targets))
 		time.Sleep(time.Second)
 		require.Equal(t, 1, a.statusOf(self).Lanes[Urgent].InboxMessages, "a repeated target gets one message")
-		require.Equal(t, map[string]uint64{"not_found": 1, "unverified": 1, "unreachable": 1, "queue_full": 0, "peering_ended": 0}, self.Drops())
+		require.Equal(t, map[DropReason]uint64{"not_found": 1, "unverified": 1, "unreachable": 1, "queue_full": 0, "peering_ended": 0}, self.Stats().Drops)
 
 		time.Sleep(dialTimeout)
 		for _, want := range []struct {
@@ -63,7 +63,7 @@ func TestABroadcastFailsOnlyWhenNothingWasTried(t *testing.T) {
 			require.ErrorIs(t, a.SendToValidator(ctx, c.members[1].key, msg), want)
 		}
 		refuses(t.Context(), Message{Payload: make([]byte, MaxMessageSize+1)}, ErrTooLarge)
-		refuses(t.Context(), Message{Lane: 2}, ErrLane)
+		refuses(t.Context(), Message{Lane: 2}, ErrUnknownLane)
 		refuses(c.within(0), Message{}, context.DeadlineExceeded)
 		require.NoError(t, a.store.SetBinding(a.revocation(t)))
 		refuses(t.Context(), Message{}, ErrNoBinding)
@@ -152,12 +152,4 @@ func TestSettingsThatCannotWorkAreRefused(t *testing.T) {
 		_, err := New(nil, nil, cfg)
 		require.Error(t, err, "%+v", cfg)
 	}
-}
-
-func TestParseLane(t *testing.T) {
-	lane, err := ParseLane("BULK")
-	require.NoError(t, err)
-	require.Equal(t, "bulk", lane.String())
-	_, err = ParseLane("fast")
-	require.ErrorIs(t, err, ErrLane)
 }

@@ -3,7 +3,6 @@ package broadcast
 import (
 	"cmp"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -157,34 +156,4 @@ func (s *Service) Warnings() []string {
 		}
 	}
 	return warnings
-}
-
-type dropReason int
-
-const (
-	dropNotFound dropReason = iota
-	dropUnverified
-	dropUnreachable
-	dropQueueFull
-	dropLost
-)
-
-var dropNames = [...]string{"not_found", "unverified", "unreachable", "queue_full", "peering_ended"}
-
-type drops [len(dropNames)]atomic.Uint64
-
-func (d *drops) count(reason dropReason, err error) error {
-	d[reason].Add(1)
-	return err
-}
-
-// Drops counts, by reason, the messages that were not sent to a target
-// ("not_found", "unverified", "unreachable", "queue_full") and those that may
-// have been lost ("peering_ended").
-func (s *Service) Drops() map[string]uint64 {
-	counts := make(map[string]uint64, len(dropNames))
-	for reason, name := range dropNames {
-		counts[name] = s.drops[reason].Load()
-	}
-	return counts
 }

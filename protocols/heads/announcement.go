@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,14 +35,17 @@ var (
 	ErrTooLarge = errors.New("announcement over the limits")
 	// ErrMalformed reports bytes that are no announcement in canonical form.
 	ErrMalformed = errors.New("malformed announcement")
-	// ErrSignature reports an announcement that its origin did not sign.
-	ErrSignature = errors.New("announcement not signed by its origin")
-	// ErrName reports an unusable name for a topic or network.
-	ErrName = errors.New("invalid name")
+	// ErrBadSignature reports an announcement that its origin did not sign.
+	ErrBadSignature = errors.New("announcement not signed by its origin")
+	// ErrInvalidName reports an unusable name for a topic or network.
+	ErrInvalidName = errors.New("invalid name")
 )
 
 // ID identifies an announcement: the SHA-256 of its encoding, signature included.
 type ID [sha256.Size]byte
+
+// String returns the ID in lower-case hex.
+func (id ID) String() string { return hex.EncodeToString(id[:]) }
 
 // Announcement is one origin's current heads on one topic.
 type Announcement struct {
@@ -88,13 +92,13 @@ func (a *Announcement) Sign(key crypto.PrivKey) (err error) {
 	return err
 }
 
-// Verify returns [ErrSignature] unless the origin signed the announcement.
+// Verify returns [ErrBadSignature] unless the origin signed the announcement.
 func (a Announcement) Verify() error {
 	key, err := a.Origin.ExtractPublicKey()
 	if err != nil {
 		key, err = crypto.UnmarshalPublicKey(a.PublicKey)
 		if err != nil || !a.Origin.MatchesPublicKey(key) {
-			return fmt.Errorf("%w: it lacks the origin's public key", ErrSignature)
+			return fmt.Errorf("%w: it lacks the origin's public key", ErrBadSignature)
 		}
 	}
 	body, err := a.body()
@@ -102,7 +106,7 @@ func (a Announcement) Verify() error {
 		return err
 	}
 	if ok, err := key.Verify(append([]byte(signingPrefix), body...), a.Signature); err != nil || !ok {
-		return ErrSignature
+		return ErrBadSignature
 	}
 	return nil
 }
@@ -207,7 +211,7 @@ func checkHeads(heads [][]byte) error {
 
 func checkName(kind, name string) error {
 	if name == "" || len(name) > MaxNameSize || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("%w for a %s: use 1 to %d bytes of UTF-8 without control characters", ErrName, kind, MaxNameSize)
+		return fmt.Errorf("%w for a %s: use 1 to %d bytes of UTF-8 without control characters", ErrInvalidName, kind, MaxNameSize)
 	}
 	return nil
 }

@@ -67,7 +67,7 @@ func TestSignatureCoversEveryField(t *testing.T) {
 		a := signed(t, key, 1, "a", "b")
 		id := a.ID()
 		change(&a)
-		require.ErrorIs(t, a.Verify(), ErrSignature, name)
+		require.ErrorIs(t, a.Verify(), ErrBadSignature, name)
 		require.NotEqual(t, id, a.ID(), name)
 	}
 }
@@ -86,7 +86,7 @@ func TestAttachedKeyMustBeTheOrigins(t *testing.T) {
 	require.NoError(t, err)
 	a.Signature, err = keys[0].Sign(append([]byte(signingPrefix), body...))
 	require.NoError(t, err)
-	require.ErrorIs(t, a.Verify(), ErrSignature)
+	require.ErrorIs(t, a.Verify(), ErrBadSignature)
 }
 
 func TestUnmarshalRefuses(t *testing.T) {
@@ -125,7 +125,7 @@ func FuzzAnnouncement(f *testing.F) {
 		require.NoError(t, checkHeads(a.Heads))
 		if a.Verify() == nil {
 			a.Timestamp++
-			require.ErrorIs(t, a.Verify(), ErrSignature)
+			require.ErrorIs(t, a.Verify(), ErrBadSignature)
 		}
 	})
 }

@@ -51,6 +51,10 @@ func requireDrop(t *testing.T, b *Broadcaster, a Announcement, reason DropReason
 	require.Equal(t, before+1, b.Stats().Drops[reason])
 }
 
+func TestEventKindsPrintTheirNames(t *testing.T) {
+	require.Equal(t, "[kind(0) send received dropped kind(4)]", fmt.Sprint([]EventKind{0, Send, Received, Dropped, 4}))
+}
+
 func TestPeersAreSortedAndDistinct(t *testing.T) {
 	b := newCore(Config{}, "c", "a", "self", "b", "a")
 	b.RemovePeer("b")

@@ -2,6 +2,7 @@ package heads
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 )
@@ -15,6 +16,14 @@ const (
 	Received                      // the origin's heads were replaced
 	Dropped                       // the announcement was not taken, for Reason
 )
+
+// String returns the kind's name in lower case.
+func (k EventKind) String() string {
+	if k < Send || k > Dropped {
+		return fmt.Sprintf("kind(%d)", uint8(k))
+	}
+	return [...]string{"send", "received", "dropped"}[k-Send]
+}
 
 // Event is an output of a [Broadcaster].
 type Event struct {
@@ -41,11 +50,14 @@ const (
 	DropOverflow  DropReason = "overflow"  // an event was lost because nobody polled
 )
 
+// String returns the reason as metrics label it.
+func (r DropReason) String() string { return string(r) }
+
 func reasonFor(err error) DropReason {
 	switch {
 	case errors.Is(err, ErrTooLarge):
 		return DropTooLarge
-	case errors.Is(err, ErrSignature):
+	case errors.Is(err, ErrBadSignature):
 		return DropSignature
 	case errors.Is(err, ErrRejected):
 		return DropRejected

@@ -49,7 +49,7 @@ func use(ctx context.Context, s network.Stream, f func() error) error {
 func (t *Topic) open(p peer.ID, digest []byte, f func(network.Stream) error) error {
 	ctx, cancel := context.WithTimeout(t.tasks.ctx, streamTimeout)
 	defer cancel()
-	s, err := t.svc.host.NewStream(network.WithNoDial(ctx, "repair"), p, ProtocolID)
+	s, err := t.svc.host.NewStream(network.WithNoDial(ctx, "repair"), p, repairProtocol)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ import (
 
 // pushRaw pushes bytes that a service would not send, and waits until they are dealt with.
 func (n *node) pushRaw(to *node, announcements ...[]byte) {
-	s, err := n.host.NewStream(n.t.Context(), to.id(), ProtocolID)
+	s, err := n.host.NewStream(n.t.Context(), to.id(), repairProtocol)
 	require.NoError(n.t, err)
 	defer s.Close()
 	require.NoError(n.t, frame.Write(s, &pb.Open{Network: testNetwork, Topic: testTopic}))
@@ -191,7 +191,7 @@ func TestSilentStreamsAreBoundedAndExpire(t *testing.T) {
 		n, mock, honest := c.add(nodeConfig{}), c.bare(nodeConfig{}), c.add(nodeConfig{})
 		mock.connect(n)
 		open := func() network.Stream {
-			s, err := mock.host.NewStream(t.Context(), n.id(), ProtocolID)
+			s, err := mock.host.NewStream(t.Context(), n.id(), repairProtocol)
 			require.NoError(t, err)
 			_, err = s.Write([]byte{100}) // a length, and then nothing
 			require.NoError(t, err)

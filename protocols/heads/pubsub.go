@@ -48,7 +48,7 @@ func NewPubSub(ctx context.Context, h host.Host, opts ...pubsub.Option) (*pubsub
 
 // pubsubTopic is also the namespace for discovery.
 func pubsubTopic(network, topic string) string {
-	return string(ProtocolID) + "/" + network + "/" + topic
+	return string(repairProtocol) + "/" + network + "/" + topic
 }
 
 // messageID gives a message the ID of the announcement in it.

@@ -21,8 +21,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 )
 
-// ProtocolID is the libp2p protocol of the repair path.
-const ProtocolID protocol.ID = "/foggara/heads/1"
+const repairProtocol protocol.ID = "/foggara/heads/1"
 
 var log = logging.Logger("foggara/heads")
 
@@ -100,7 +99,7 @@ func New(h host.Host, ps *pubsub.PubSub, cfg ServiceConfig) (*Service, error) {
 		topics: map[string]*Topic{}, inbound: map[peer.ID]int{},
 	}
 	s.tasks.spawn(func() { s.watchPeers(sub) })
-	h.SetStreamHandler(ProtocolID, s.handleStream)
+	h.SetStreamHandler(repairProtocol, s.handleStream)
 	return s, nil
 }
 
@@ -156,7 +155,7 @@ func (s *Service) Topics() []*Topic {
 func (s *Service) Close() error {
 	s.joinMu.Lock()
 	if s.tasks.ctx.Err() == nil {
-		s.host.RemoveStreamHandler(ProtocolID)
+		s.host.RemoveStreamHandler(repairProtocol)
 	}
 	s.tasks.cancel()
 	s.joinMu.Unlock()
@@ -185,7 +184,7 @@ func (s *Service) watchPeers(sub event.Subscription) {
 			switch e := e.(type) {
 			case event.EvtPeerIdentificationCompleted:
 				for _, t := range s.Topics() {
-					if slices.Contains(e.Protocols, ProtocolID) {
+					if slices.Contains(e.Protocols, repairProtocol) {
 						t.greet(e.Peer)
 					}
 					signal(t.peersChanged)
@@ -206,6 +205,6 @@ func (s *Service) connected(p peer.ID) bool {
 }
 
 func (s *Service) speaksRepair(p peer.ID) bool {
-	id, err := s.host.Peerstore().FirstSupportedProtocol(p, ProtocolID)
+	id, err := s.host.Peerstore().FirstSupportedProtocol(p, repairProtocol)
 	return err == nil && id != ""
 }

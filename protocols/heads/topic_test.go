@@ -19,7 +19,7 @@ func TestJoinIsIdempotentAndBounded(t *testing.T) {
 		n := c.add(nodeConfig{ServiceConfig: ServiceConfig{MaxTopics: 2}})
 		for _, name := range []string{"", "a\nb", "\xff", strings.Repeat("x", MaxNameSize+1)} {
 			_, err := n.service.Join(name)
-			require.ErrorIs(t, err, ErrName)
+			require.ErrorIs(t, err, ErrInvalidName)
 		}
 		other, err := n.service.Join("a topic/ü")
 		require.NoError(t, err)
@@ -163,7 +163,7 @@ func TestIdlePeerHoldsNoRepairStream(t *testing.T) {
 		for _, n := range nodes {
 			require.Len(t, n.Peers(), 1)
 			for _, s := range n.host.Network().Conns()[0].GetStreams() {
-				require.NotEqual(t, ProtocolID, s.Protocol())
+				require.NotEqual(t, repairProtocol, s.Protocol())
 			}
 			n.mu.Lock()
 			links := len(n.repair.links)

@@ -19,6 +19,9 @@ import (
 // Step is a stage of reaching a peer.
 type Step string
 
+// String returns the step's name.
+func (s Step) String() string { return string(s) }
+
 // The steps of Connect and Fetch, in order.
 const (
 	StepAddress Step = "address"

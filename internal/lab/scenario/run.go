@@ -207,7 +207,7 @@ func (r *runner) warn(format string, args ...any) {
 // countDrops adds up a node's drops over its runs, since each starts from zero.
 func (r *runner) countDrops(ctx context.Context, m *testnet.Member, n *node.Node) {
 	<-ctx.Done()
-	drops := n.Broadcaster().Drops()
+	drops := n.Broadcaster().Stats().Drops
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.drops[m.Name()] == nil {
@@ -215,7 +215,7 @@ func (r *runner) countDrops(ctx context.Context, m *testnet.Member, n *node.Node
 	}
 	for reason, count := range drops {
 		if count > 0 {
-			r.drops[m.Name()][reason] += count
+			r.drops[m.Name()][reason.String()] += count
 		}
 	}
 }

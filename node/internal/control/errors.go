@@ -26,9 +26,9 @@ var errorCodes = []struct {
 	{connect.CodeInvalidArgument, []error{
 		peerstore.ErrInvalidKey, peerstore.ErrUnknownScheme, peerstore.ErrBadSignature, peerstore.ErrAmbiguousName,
 		peerstore.ErrInvalidBinding, peerstore.ErrOtherNetwork, peerstore.ErrOtherPeer,
-		broadcast.ErrSelf, broadcast.ErrTooLarge, broadcast.ErrLane,
+		broadcast.ErrSelf, broadcast.ErrTooLarge, broadcast.ErrUnknownLane,
 		cascade.ErrInvalid, cascade.ErrTooLarge,
-		heads.ErrName, heads.ErrTooLarge, heads.ErrRejected,
+		heads.ErrInvalidName, heads.ErrTooLarge, heads.ErrRejected,
 	}},
 	{connect.CodeNotFound, []error{peerstore.ErrUnknownName, broadcast.ErrNotFound, cascade.ErrNotFound}},
 	{connect.CodeFailedPrecondition, []error{

@@ -52,7 +52,7 @@ func TestMockRecordsEveryCall(t *testing.T) {
 	payload[0] = 'b'
 	require.Equal(t, "a", string(mock.Sends()[1].Message.Payload))
 	_, err := mock.BroadcastToValidators(t.Context(), broadcast.Message{Lane: 9}, keys)
-	require.ErrorIs(t, err, broadcast.ErrLane)
+	require.ErrorIs(t, err, broadcast.ErrUnknownLane)
 
 	var callers sync.WaitGroup
 	for range 10 {

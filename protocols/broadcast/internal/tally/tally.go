@@ -20,7 +20,7 @@ const (
 // The errors that package broadcast exports under the same names.
 var (
 	ErrTooLarge    = errors.New("message too large")
-	ErrLane        = errors.New("unknown lane")
+	ErrUnknownLane = errors.New("unknown lane")
 	ErrSelf        = errors.New("that is this node's own key: a node does not send to itself")
 	ErrNotFound    = errors.New("not in the validator set, or no binding is known: see foggara validators")
 	ErrUnverified  = errors.New("validator is not verified: foggara validators gives the reason")
@@ -40,7 +40,7 @@ func Check(ctx context.Context, lane uint8, size int) error {
 		return fmt.Errorf("%w: %d bytes, the limit is %d (16 MiB)", ErrTooLarge, size, MaxMessageSize)
 	}
 	if lane >= Lanes {
-		return fmt.Errorf("%w %d: use Urgent or Bulk", ErrLane, lane)
+		return fmt.Errorf("%w %d: use Urgent or Bulk", ErrUnknownLane, lane)
 	}
 	return ctx.Err()
 }
