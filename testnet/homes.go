@@ -79,7 +79,7 @@ func initHomes(dir string, layout Layout, set []string) ([]Home, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, h := range homes[:min(len(homes), bootstrapNodes)] {
+	for _, h := range homes[:min(len(homes), BootstrapNodes)] {
 		network.Bootstrap = append(network.Bootstrap, h.Addrs...)
 	}
 

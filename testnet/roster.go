@@ -13,11 +13,11 @@ import (
 	"github.com/foggara/foggara/protocols/cascade"
 )
 
-const (
-	networkName = "testnet"
-	// bootstrapNodes is how many of the first nodes every node dials at its start.
-	bootstrapNodes = 4
-)
+const networkName = "testnet"
+
+// BootstrapNodes is how many of the first nodes every node dials at its start.
+// One of them must run for a new node to find the others.
+const BootstrapNodes = 4
 
 // Names returns the names of a testnet's nodes: v0, v1, ... and then f0, f1, ...
 func Names(validators, followers int) []string {
@@ -113,7 +113,7 @@ func prepare(cfg Config) (members []*Member, network *node.Network, err error) {
 		return members, nil, nil
 	}
 	network.Bootstrap = nil
-	for _, m := range members[:min(len(members), bootstrapNodes)] {
+	for _, m := range members[:min(len(members), BootstrapNodes)] {
 		network.Bootstrap = append(network.Bootstrap, m.Addr())
 	}
 	return members, network, nil

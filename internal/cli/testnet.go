@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -121,6 +123,7 @@ func (a *app) runTestnet(ctx context.Context, f testnetFlags) (err error) {
 			return err
 		}
 		defer os.RemoveAll(f.config.Dir)
+		signal.Ignore(syscall.SIGPIPE) // so that the homes are removed after "testnet | head" too
 	}
 	net, err := testnet.New(f.config)
 	if err != nil {

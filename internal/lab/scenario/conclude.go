@@ -13,7 +13,7 @@ const (
 	// Timers this late, and a tenth of a typical latency, bend the result.
 	// An idle machine's are up to 1 ms late.
 	noticeableDelayMs = 3
-	latencyWindows    = 100
+	latencyWindows    = 60
 	lateEventSeconds  = 1
 )
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/testnet"
 )
 
 func (p *parser) timeline(raw *file) {
@@ -24,8 +25,8 @@ func (p *parser) timeline(raw *file) {
 			p.late[node] = p.late[node] || e.action == doJoin
 		}
 	}
-	if !slices.ContainsFunc(p.nodes[:min(len(p.nodes), 4)], func(node string) bool { return !p.late[node] }) {
-		p.fail("event", "the first four nodes all join late, and the others find each other through them: let one run from the start")
+	if !slices.ContainsFunc(p.nodes[:min(len(p.nodes), testnet.BootstrapNodes)], func(node string) bool { return !p.late[node] }) {
+		p.fail("event", "the first %d nodes all join late, and the others find each other through them: let one run from the start", testnet.BootstrapNodes)
 	}
 	// Play the timeline through, to find what could not happen.
 	joined, down := map[string]bool{}, map[string]bool{}
@@ -169,7 +170,7 @@ func (p *parser) expect(raw *file) {
 func (p *parser) deadline(path string, t expectTable, after time.Duration, x *expectation) string {
 	x.after = p.time(path+".after", t.After, after)
 	x.until = x.after + p.time(path+".within", t.Within, 0)
-	return fmt.Sprintf(" within %v after %v", x.until-x.after, x.after)
+	return fmt.Sprintf(" within %v of t=%v", x.until-x.after, x.after)
 }
 
 func (p *parser) reachability(path string, t expectTable, x *expectation) {
@@ -203,6 +204,6 @@ func (p *parser) latency(path string, t expectTable, x *expectation) {
 	}
 	x.text += fmt.Sprintf(" is below %v", x.below)
 	if t.After != nil || t.Until != nil {
-		x.text += fmt.Sprintf(" between %v and %v", x.after, x.until)
+		x.text += fmt.Sprintf(" from t=%v to t=%v", x.after, x.until)
 	}
 }

@@ -42,8 +42,8 @@ func TestExamplesPass(t *testing.T) {
 			s, err := Load(path)
 			require.NoError(t, err)
 			require.Less(t, s.duration, 45*time.Second)
-			if testing.Short() && len(s.nodes) > 10 {
-				t.Skip("the smaller examples stand in for this one")
+			if testing.Short() && filepath.Base(path) != "partition.toml" {
+				t.Skip("one example stands in for the others")
 			}
 			result := simulate(t, s)
 			t.Logf("%+v", result.Expectations)

@@ -96,7 +96,7 @@ draw("lag", () => {
   const formatter = (points) => points.filter((p) => p.value[1] !== null).toSorted((a, b) => b.value[1] - a.value[1])
     .slice(0, 8).map((p) => `${p.seriesName}: ${p.value[1]}`).join("\n");
   return overTime({ name: "records behind the writer", minInterval: 1 }, series, {
-    legend: { ...channels, data: names, show: names.length <= 8 },
+    legend: { ...channels, data: names, show: names.length <= 10 },
     tooltip: { trigger: "axis", renderMode: "richText", confine: true, formatter },
   });
 });
