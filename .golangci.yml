@@ -4,9 +4,15 @@ linters:
   enable:
     - copyloopvar
     - errorlint
+    - forbidigo
     - misspell
     - nolintlint
     - unconvert
+  settings:
+    forbidigo:
+      forbid:
+        - pattern: WithForceDirectDial
+          msg: it can panic in libp2p when the host closes; use internal/redial
   exclusions:
     generated: lax
     presets:

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/foggara/foggara/internal/redial"
 	"github.com/foggara/foggara/internal/text"
 )
 
@@ -162,13 +163,12 @@ func (m *memory) dial(ctx context.Context, limit int) bool {
 	absent = slices.DeleteFunc(absent, func(p peer.AddrInfo) bool { return m.node.membership.IsMember(p.ID) })
 	rand.Shuffle(len(absent), func(i, j int) { absent[i], absent[j] = absent[j], absent[i] })
 
-	// Forcing the dial skips libp2p's backoff, which grows to minutes.
-	ctx, cancel := context.WithTimeout(network.WithForceDirectDial(ctx, "remembered peer"), dialTimeout)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	var dials sync.WaitGroup
 	for _, p := range absent[:min(len(absent), limit)] {
 		dials.Go(func() {
-			if err := m.node.host.Connect(ctx, p); err != nil {
+			if err := redial.Connect(ctx, m.node.host, p); err != nil {
 				log.Debugw("cannot reach a remembered peer", "peer", p.ID, "err", text.Clean(err.Error()))
 			}
 		})

@@ -16,6 +16,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/foggara/foggara/internal/redial"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
 	"github.com/foggara/foggara/protocols/flow"
@@ -169,8 +170,8 @@ func (s *Service) connect(ctx context.Context, to target) (network.Conn, error) 
 		}
 	}
 	s.host.Peerstore().AddAddrs(to.peer, to.addrs, addrbook.TempAddrTTL)
-	// A forced dial skips libp2p's backoff, which grows to minutes.
-	conn, err := s.host.Network().DialPeer(network.WithForceDirectDial(ctx, "validator"), to.peer)
+	redial.Forgive(s.host, to.peer)
+	conn, err := s.host.Network().DialPeer(ctx, to.peer)
 	var failure *swarm.DialError
 	switch {
 	case err == nil:

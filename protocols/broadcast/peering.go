@@ -113,7 +113,7 @@ func (p *peering) end(reason string) {
 	down := p.event(Down)
 	down.Reason = reason
 	for lane, w := range p.writers {
-		down.Lost += int(w.Seal())
+		down.Lost += int(w.Stop())
 		l.sent[lane] = l.sent[lane].Add(w.Stats().Accepted)
 	}
 	l.reason = reason

@@ -8,6 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/internal/redial"
 )
 
 func (s *Service) dial(ctx context.Context, id peer.ID) (network.Stream, error) {
@@ -20,8 +22,7 @@ func (s *Service) dial(ctx context.Context, id peer.ID) (network.Stream, error) 
 				info.Addrs = found.Addrs
 			}
 		}
-		// libp2p's own backoff would outlast a healed partition by minutes.
-		if err := s.host.Connect(network.WithForceDirectDial(ctx, "cascade"), info); err != nil {
+		if err := redial.Connect(ctx, s.host, info); err != nil {
 			return nil, err
 		}
 	}

@@ -34,10 +34,10 @@ func (e *end) Err() error {
 }
 
 // Note sends a copy of a small message outside flow control. It replaces a
-// note that has not left yet. One above MaxNote ends the stream.
+// note that has not left yet. One above MaxNoteSize ends the stream.
 func (e *end) Note(note []byte) {
-	if len(note) > MaxNote {
-		e.fail(fmt.Errorf("%w: a note of %d bytes, the limit is %d", ErrInvalid, len(note), MaxNote))
+	if len(note) > MaxNoteSize {
+		e.fail(fmt.Errorf("%w: a note of %d bytes, the limit is %d", ErrInvalid, len(note), MaxNoteSize))
 		return
 	}
 	e.mu.Lock()

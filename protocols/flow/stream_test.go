@@ -50,7 +50,7 @@ func TestItemsOfAnySizeArriveWholeAndInOrder(t *testing.T) {
 			}
 			require.NoError(t, <-flushed)
 			require.Equal(t, at(159), w.Sent())
-			require.Zero(t, w.Seal())
+			require.Zero(t, w.Stop())
 		})
 	}
 }
@@ -80,7 +80,7 @@ func TestAnIdleStreamAddsNoDelayAndABusyOneCoalesces(t *testing.T) {
 		require.Equal(t, ms, time.Since(began), "the link's delay alone")
 
 		time.Sleep(2 * receiptDelay)
-		require.Zero(t, w.Seal(), "a receipt comes unasked")
+		require.Zero(t, w.Stop(), "a receipt comes unasked")
 		require.Equal(t, 3, reading.writes, "the opening, and one receipt for each frame")
 	})
 }
@@ -124,7 +124,7 @@ func TestAnInboxKeepsWholeItemsAcrossStreams(t *testing.T) {
 		time.Sleep(time.Second)
 		require.NoError(t, r.Close())
 		<-w.Done()
-		require.EqualValues(t, 1, w.Seal())
+		require.EqualValues(t, 1, w.Stop())
 		require.Error(t, w.Flush(t.Context()))
 
 		writing, reading = plainPipe()
@@ -156,7 +156,7 @@ func TestAReaderEndsAStreamThatBreaksTheRules(t *testing.T) {
 		"a huge item":      {rawFrame(0, 0xff, 0xff, 0x7f), ErrProtocol},
 		"a split length":   {rawFrame(0, 0x80), ErrProtocol},
 		"beyond credit":    {rawFrame(0, make([]byte, 101)...), ErrProtocol},
-		"a huge note":      {rawFrame(flagNote, make([]byte, MaxNote+1)...), ErrProtocol},
+		"a huge note":      {rawFrame(flagNote, make([]byte, MaxNoteSize+1)...), ErrProtocol},
 		"a short digest":   {rawFrame(flagDigest, 1), ErrProtocol},
 		"a rewrite":        {rawFrame(flagDigest, bytes.Repeat([]byte{1}, 34)...), ErrHistory},
 		"an empty advance": {rawFrame(flagAdvance, 1), ErrInvalid},

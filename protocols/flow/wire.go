@@ -9,8 +9,8 @@ import (
 	"github.com/foggara/foggara/protocols/flow/internal/pb"
 )
 
-// MaxNote is the size limit of a note.
-const MaxNote = 8 << 10
+// MaxNoteSize is the size limit of a note.
+const MaxNoteSize = 8 << 10
 
 var (
 	// ErrClosed means that this end of the stream was closed.
@@ -39,7 +39,7 @@ const (
 	maxFrame  = maxHeader + maxData
 	// headroom is the space before a frame's data for its length and header.
 	headroom  = 3 + maxHeader
-	maxSignal = MaxNote + 256
+	maxSignal = MaxNoteSize + 256
 )
 
 type frameBuffer [headroom + maxData]byte
@@ -85,8 +85,8 @@ func parseFrame(body []byte, previous Prefix) (flags byte, next Prefix, data []b
 		}
 		data = data[copy(next.Digest[:], data):]
 	}
-	if flags&flagNote != 0 && len(data) > MaxNote {
-		return 0, next, nil, fmt.Errorf("%w: a note of %d bytes, the limit is %d", ErrProtocol, len(data), MaxNote)
+	if flags&flagNote != 0 && len(data) > MaxNoteSize {
+		return 0, next, nil, fmt.Errorf("%w: a note of %d bytes, the limit is %d", ErrProtocol, len(data), MaxNoteSize)
 	}
 	return flags, next, data, nil
 }

@@ -48,7 +48,7 @@ type Writer struct {
 	queued Prefix // the position after the last accepted item
 	stats  WriterStats
 
-	sealed  bool
+	stopped bool
 	dropped bool // the stream ended with items in the queue
 
 	sender   *Sender // nil until Start
@@ -180,13 +180,13 @@ func (w *Writer) Sent() Prefix {
 	return w.sender.Sent()
 }
 
-// Seal makes the Writer refuse further items with ErrClosed, and does no I/O.
+// Stop makes the Writer refuse further items with ErrClosed, and does no I/O.
 // It returns the number of accepted positions that no receipt covers: those
 // that may be lost if the stream ends now.
-func (w *Writer) Seal() uint64 {
+func (w *Writer) Stop() uint64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.sealed = true
+	w.stopped = true
 	if w.sender == nil {
 		return w.queued.Seq - w.cfg.Verified.Seq
 	}
@@ -210,7 +210,7 @@ func (w *Writer) accept(item Item) error {
 	if w.err != nil {
 		return w.err
 	}
-	if w.sealed {
+	if w.stopped {
 		return ErrClosed
 	}
 	if !w.fits(item.Data) {

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/discovery"
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/internal/redial"
 )
 
 const (
@@ -113,8 +114,6 @@ func (t *Topic) search() []peer.AddrInfo {
 func (t *Topic) dial(candidates []peer.AddrInfo, n int) {
 	ctx, cancel := context.WithTimeout(t.tasks.ctx, discoveryTimeout)
 	defer cancel()
-	// This skips the swarm's backoff, which would outlast a partition by minutes.
-	ctx = network.WithForceDirectDial(ctx, "topic discovery")
 	queue := make(chan peer.AddrInfo, len(candidates))
 	for _, info := range candidates {
 		queue <- info
@@ -124,7 +123,7 @@ func (t *Topic) dial(candidates []peer.AddrInfo, n int) {
 	for range min(n, len(candidates)) {
 		wg.Go(func() {
 			for info := range queue {
-				if ctx.Err() != nil || t.svc.host.Connect(ctx, info) == nil {
+				if ctx.Err() != nil || redial.Connect(ctx, t.svc.host, info) == nil {
 					return
 				}
 			}
