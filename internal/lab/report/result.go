@@ -17,7 +17,10 @@ type Result struct {
 	StartupSeconds float64 `json:"startupSeconds"`
 	// TimerDelayMs is the 99th percentile of how late this process's timers
 	// fired: about what a busy CPU added to each step of a message.
-	TimerDelayMs float64        `json:"timerDelayMs"`
+	TimerDelayMs float64 `json:"timerDelayMs"`
+	// SyncDelayMs is the 90th percentile of an fsync beside the nodes' homes,
+	// or zero without a log workload.
+	SyncDelayMs  float64        `json:"syncDelayMs"`
 	Warnings     []string       `json:"warnings"`
 	Expectations []Verdict      `json:"expectations"`
 	Events       []Event        `json:"events"`

@@ -13,8 +13,11 @@ const (
 	// Timers this late, and a tenth of a typical latency, bend the result.
 	// An idle machine's are up to 1 ms late.
 	noticeableDelayMs = 3
-	latencyWindows    = 60
-	lateEventSeconds  = 1
+	// A sync belongs to the latency of a log, but one this slow means that the
+	// nodes queue for the one disk that they share.
+	slowSyncMs       = 25
+	latencyWindows   = 60
+	lateEventSeconds = 1
 )
 
 // conclude fills in the verdicts and figures, once every node has stopped.
@@ -48,6 +51,9 @@ func (r *runner) conclude() {
 	delay := result.TimerDelayMs
 	if delay > noticeableDelayMs && slices.ContainsFunc(result.Latency, func(l report.Latency) bool { return delay > l.P50Ms/10 }) {
 		r.warn("The CPU, not only the links, set these latencies: timers ran up to %.0f ms late (p99). Use fewer nodes, lighter workloads, dht = false or an idle machine.", delay)
+	}
+	if result.SyncDelayMs > slowSyncMs {
+		r.warn("The disk, not only the links, set the log's latency: a sync took up to %.0f ms (p90). Set TMPDIR to a faster disk, or to memory.", result.SyncDelayMs)
 	}
 }
 

@@ -32,6 +32,7 @@ const (
 type runner struct {
 	*Scenario
 	net      *testnet.Net
+	dir      string
 	progress func(string)
 	start    time.Time
 	links    map[pair]testnet.Link // as the timeline has left them
@@ -65,7 +66,7 @@ func (s *Scenario) Run(ctx context.Context, progress func(line string)) (*report
 		return nil, err
 	}
 	r := &runner{
-		Scenario: s, net: net, progress: progress, links: maps.Clone(s.links), set: s.set,
+		Scenario: s, net: net, dir: dir, progress: progress, links: maps.Clone(s.links), set: s.set,
 		deliveries: map[traffic.Channel][]traffic.Delivery{},
 		failures:   map[string]error{},
 		drops:      map[string]map[string]uint64{},
@@ -124,20 +125,26 @@ func (r *runner) measure(ctx context.Context) error {
 	r.start = traffic.Start(r.net, traffic.Config{Workloads: r.workloads, OnDelivery: r.delivered, OnError: r.failed})
 
 	var wg sync.WaitGroup
-	var delays []time.Duration
+	var timerDelay, syncDelay time.Duration
 	played := make(chan struct{})
 	wg.Go(func() {
 		defer close(played)
 		r.play(ctx)
 	})
-	wg.Go(func() { delays = timerDelays(ctx, r.start.Add(r.duration)) })
+	wg.Go(func() { timerDelay = probeTimers(ctx, r.start.Add(r.duration)) })
+	if r.sends(traffic.Log) {
+		wg.Go(func() {
+			var err error
+			if syncDelay, err = probeDisk(ctx, r.start.Add(r.duration), r.dir); err != nil {
+				r.warn("The disk under the nodes failed: %v.", err)
+			}
+		})
+	}
 	r.watch(ctx, played)
 	wg.Wait()
 
 	r.result.Seconds = seconds(time.Since(r.start))
-	if len(delays) > 0 {
-		r.result.TimerDelayMs = milliseconds(traffic.Percentile(delays, 99))
-	}
+	r.result.TimerDelayMs, r.result.SyncDelayMs = milliseconds(timerDelay), milliseconds(syncDelay)
 	r.noteTree()
 	for _, m := range r.net.Members() {
 		now, then := m.Traffic(), before[m.Name()]
@@ -169,7 +176,7 @@ func (r *runner) watch(ctx context.Context, played <-chan struct{}) {
 		r.mu.Unlock()
 		if decided && played == nil && now.at >= r.duration && (quiet || now.at >= r.duration+drainLimit) {
 			if !quiet {
-				r.warn("Deliveries were still arriving when the run ended, so the slowest are missing from the latencies: the workloads exceed what the links carry.")
+				r.warn("Deliveries were still arriving when the run ended, so the slowest are missing from the latencies: the workloads exceed what the links or this machine carry.")
 			}
 			return
 		}
@@ -218,17 +225,4 @@ func (r *runner) countDrops(ctx context.Context, m *testnet.Member, n *node.Node
 			r.drops[m.Name()][reason.String()] += count
 		}
 	}
-}
-
-// timerDelays returns, sorted, how late short sleeps end until the deadline.
-// Links are timers too, so they are as late as this, whatever takes the CPU.
-func timerDelays(ctx context.Context, deadline time.Time) []time.Duration {
-	const nap = 10 * time.Millisecond
-	var delays []time.Duration
-	for now := time.Now(); now.Before(deadline) && ctx.Err() == nil; now = time.Now() {
-		time.Sleep(nap)
-		delays = append(delays, time.Since(now)-nap)
-	}
-	slices.Sort(delays)
-	return delays
 }

@@ -155,6 +155,17 @@ func TestConvergenceNeedsEqualDigests(t *testing.T) {
 	require.Equal(t, report.Verdict{Observed: "f0 had diverged"}, c.verdict(nil))
 }
 
+func TestSlowDiskWarns(t *testing.T) {
+	delay, err := probeDisk(t.Context(), time.Now().Add(time.Millisecond), t.TempDir())
+	require.NoError(t, err)
+	require.Positive(t, delay)
+
+	r := &runner{Scenario: &Scenario{}, result: report.Result{SyncDelayMs: 80}}
+	r.conclude()
+	require.Len(t, r.result.Warnings, 1)
+	require.Contains(t, r.result.Warnings[0], "The disk")
+}
+
 func TestLateTimersWarnOnlyWhenTheyMatter(t *testing.T) {
 	warns := func(delayMs float64, latency time.Duration) bool {
 		r := &runner{Scenario: &Scenario{}, deliveries: map[traffic.Channel][]traffic.Delivery{traffic.Urgent: {{Latency: latency}}}}
