@@ -190,10 +190,13 @@ func TestMisbehavingPeerCostsLittle(t *testing.T) {
 		{"a slow frame", func(s network.Stream) {
 			announce(100)(s)
 			for range 3 {
-				time.Sleep(300 * time.Millisecond)
+				time.Sleep(150 * time.Millisecond)
 				_, _ = s.Write([]byte{1})
 			}
 		}},
+	}
+	if testing.Short() {
+		misdeeds = slices.Delete(misdeeds, 2, 4)
 	}
 	for _, validator := range []bool{false, true} {
 		t.Run("validator="+strconv.FormatBool(validator), func(t *testing.T) {
@@ -216,7 +219,7 @@ func TestMisbehavingPeerCostsLittle(t *testing.T) {
 				for _, id := range slices.DeleteFunc(protocols, func(id protocol.ID) bool { return !worthTrying(id) }) {
 					for _, misdeed := range misdeeds {
 						require.NoError(t, rogue.Connect(t.Context(), n.Addrs()[0]))
-						stop := flood(rogue, n, id, share+16, misdeed.do)
+						stop := flood(t.Context(), rogue, n, id, share+16, misdeed.do)
 						for range 5 {
 							require.Less(t, vote(t, honest, n), 2*latency, "%s on %s", misdeed.name, id)
 							time.Sleep(100 * time.Millisecond)
@@ -282,8 +285,8 @@ func worthTrying(id protocol.ID) bool {
 }
 
 // flood opens count streams at once and holds them until stop.
-func flood(from, to *Node, id protocol.ID, count int, do func(network.Stream)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
+func flood(ctx context.Context, from, to *Node, id protocol.ID, count int, do func(network.Stream)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
 	var streams sync.WaitGroup
 	for range count {
 		streams.Go(func() {

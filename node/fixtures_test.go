@@ -92,7 +92,7 @@ func vote(t testing.TB, from, to *Node) time.Duration {
 // world is a network of nodes on simulated links, in virtual time. The bubble
 // fails a test that leaves a goroutine behind.
 type world struct {
-	t       testing.TB
+	t       *testing.T
 	links   *simlink.Net
 	network *Network
 	keys    []*peerstore.PrivateKey

@@ -24,7 +24,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/foggara/foggara/internal/hosttest"
-	"github.com/foggara/foggara/internal/simlink"
 	"github.com/foggara/foggara/internal/socket"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/cascade"
@@ -198,25 +197,23 @@ func TestLogsAsJSON(t *testing.T) {
 func BenchmarkStar(b *testing.B) {
 	const leaves = 1000
 	for b.Loop() {
-		links := simlink.New(simlink.Config{})
-		w := &world{t: b, links: links}
-		w.network, w.keys = newNetwork(b, leaves+1)
+		network, keys := newNetwork(b, leaves+1)
 		heap, goroutines := liveHeap(), runtime.NumGoroutine()
 		nodes := make([]*Node, leaves+1)
 		for i := range nodes {
-			cfg := w.validator(i)
-			cfg.NoDHT = true
-			if all := w.network.Validators; i > 0 {
+			cfg := Config{Network: network, Signer: keys[i], Listen: loopback()[:1], NoDHT: true}
+			if all := network.Validators; i > 0 {
 				cfg.Network = &Network{Name: "test", Bootstrap: nodes[0].Addrs(), Validators: []peerstore.Validator{all[0], all[i]}}
 			}
 			nodes[i] = start(b, cfg)
 		}
-		require.NoError(b, nodes[0].Broadcaster().WaitReachable(b.Context(), leaves))
+		ctx, cancel := context.WithTimeout(b.Context(), patience)
+		require.NoError(b, nodes[0].Broadcaster().WaitReachable(ctx, leaves))
+		cancel()
 		b.ReportMetric(float64(liveHeap()-heap)/leaves/1024, "heap-KiB/node")
 		b.ReportMetric(float64(runtime.NumGoroutine()-goroutines)/leaves, "goroutines/node")
 		for _, n := range slices.Backward(nodes) {
 			require.NoError(b, n.Close())
 		}
-		require.NoError(b, links.Close())
 	}
 }

@@ -39,7 +39,7 @@ func New(h host.Host, lifetime time.Duration, opts ...dht.Option) (*dht.IpfsDHT,
 	}
 	store := &boundedStore{MapDatastore: datastore.NewMapDatastore()}
 	store.order, err = lru.NewWithEvict(MaxRecords, func(key datastore.Key, _ struct{}) {
-		_ = store.MapDatastore.Delete(context.Background(), key)
+		_ = store.Delete(context.Background(), key)
 	})
 	if err != nil {
 		return nil, err
