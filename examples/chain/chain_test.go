@@ -90,6 +90,17 @@ func TestCrashAndRestart(t *testing.T) {
 	})
 }
 
+func TestEveryNodeRestartsBetweenRounds(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		c := newCluster(t)
+		c.Go(c.engine)
+		require.NoError(t, c.advance(t.Context(), 3))
+		require.NoError(t, c.Restart(t.Context(), testnet.Names(4, 2)...))
+		require.NoError(t, c.advance(t.Context(), 3))
+		requireAgreement(t, c, 6)
+	})
+}
+
 func TestAMinorityIsCutOff(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		c := newCluster(t)
@@ -105,6 +116,23 @@ func TestAMinorityIsCutOff(t *testing.T) {
 		require.NoError(t, c.advance(t.Context(), 1))
 		requireProposal(t, c, "v3")
 		requireAgreement(t, c, cutAt+13)
+	})
+}
+
+// After the heal the chain needs v3, and nothing new tells v3 that it is behind.
+// Only what the others resend does.
+func TestAStalledChainRecoversWithALaggard(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		c := newCluster(t)
+		c.Go(c.engine)
+		require.NoError(t, c.advance(t.Context(), 3))
+		require.NoError(t, c.Partition([]string{"v3"}))
+		require.NoError(t, c.until(t.Context(), func() bool { return c.ledger("v0").NumBlocks() >= 16 }))
+		require.NoError(t, c.split(t.Context(), 15*time.Second))
+
+		c.Heal()
+		require.NoError(t, c.advance(t.Context(), 4))
+		requireAgreement(t, c, 20)
 	})
 }
 

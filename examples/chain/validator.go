@@ -35,6 +35,9 @@ func validate(ctx context.Context, n *node.Node, blocks *ledger, signer peerstor
 		return err
 	}
 	defer votes.Close()
+	if err := forgetFinished(votes, blocks.NumBlocks()); err != nil {
+		return err
+	}
 
 	net := &transport{committee: blocks.committee, net: n.Broadcaster()}
 	engine, err := simplex.NewEpoch(simplex.EpochConfig{
@@ -76,6 +79,20 @@ func validate(ctx context.Context, n *node.Node, blocks *ledger, signer peerstor
 			return group.Wait()
 		}
 	}
+}
+
+// forgetFinished empties a write-ahead log whose last round is already final.
+// Simplex would resume from it without starting the next round, so a chain
+// whose validators all restart would never go on.
+func forgetFinished(votes *wal.WriteAheadLog, height uint64) error {
+	records, err := votes.ReadAll()
+	if err != nil || len(records) == 0 {
+		return err
+	}
+	if _, last, err := simplex.ParseNotarizationRecord(records[len(records)-1]); err == nil && last.Seq < height {
+		return votes.Truncate()
+	}
+	return nil
 }
 
 // engineLog adds the two levels that Simplex has and zap lacks.
