@@ -1,0 +1,186 @@
+package soak
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/node"
+	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/testnet"
+)
+
+const writer = "v0"
+
+// history makes the writer append and every node read, and checks that all of
+// them only ever see one history. No node is resynced: slots must keep every
+// record that a follower still needs.
+type history struct {
+	*soak
+	retains bool // a size limit may prune records before the node's own reader gets them
+
+	mu       sync.Mutex
+	offered  uint64
+	acked    uint64
+	records  map[uint64][]byte // by LSN, as first acknowledged or read
+	readUpTo map[string]uint64
+	pruned   uint64 // counted by audit, over all nodes
+}
+
+func startLog(busy context.Context, s *soak, retains bool) *history {
+	h := &history{soak: s, retains: retains, records: map[uint64][]byte{}, readUpTo: map[string]uint64{}}
+	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
+		log, err := n.Logs().Log(testnet.LogName)
+		if !s.check(err, self.Name()+" opens the log") {
+			return
+		}
+		h.checkKept(self.Name(), log.Status().Applied)
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() { h.read(ctx, self.Name(), log) })
+		for rng := s.rand("log"); self.Name() == writer && pause(ctx, between(rng, 0, time.Second)) && busy.Err() == nil; {
+			h.append(ctx, log, 1+rng.IntN(4))
+		}
+	})
+	return h
+}
+
+func (h *history) checkKept(name string, applied uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	had := h.readUpTo[name]
+	if name == writer {
+		had = max(had, h.acked)
+	}
+	if applied < had {
+		h.violate("%s had record %d, and restarts with %d", name, had, applied)
+	}
+}
+
+func (h *history) append(ctx context.Context, log *cascade.Log, count int) {
+	payloads := make([][]byte, count)
+	h.mu.Lock()
+	for i := range payloads {
+		h.offered++
+		payloads[i] = payload(h.offered)
+	}
+	h.mu.Unlock()
+
+	bookmark, err := log.Append(ctx, payloads...)
+	if err != nil && ctx.Err() != nil || !h.check(err, "append") {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.acked = max(h.acked, bookmark.LSN)
+	for i, p := range payloads {
+		h.see("the writer's ack", bookmark.LSN-uint64(count-1-i), p)
+	}
+}
+
+// see needs h.mu.
+func (h *history) see(who string, lsn uint64, payload []byte) {
+	if known, ok := h.records[lsn]; !ok {
+		h.records[lsn] = payload
+	} else if !bytes.Equal(known, payload) {
+		h.violate("%s has %.12q as record %d, which was %.12q", who, payload, lsn, known)
+	}
+}
+
+// read starts at the oldest record held, so each restart checks the disk again.
+func (h *history) read(ctx context.Context, name string, log *cascade.Log) {
+	for again := true; again; {
+		again = false
+		var previous uint64
+		for record, err := range log.Tail(ctx, 0) {
+			if err != nil {
+				if again = h.retains && errors.Is(err, cascade.ErrPruned); !again && ctx.Err() == nil {
+					h.violate("%s reads: %v", name, err)
+				}
+				break
+			}
+			h.mu.Lock()
+			if previous != 0 && record.LSN != previous+1 || !h.retains && record.LSN > h.readUpTo[name]+1 {
+				h.violate("%s reads record %d after %d, having had %d", name, record.LSN, previous, h.readUpTo[name])
+			}
+			h.see(name, record.LSN, record.Payload)
+			previous, h.readUpTo[name] = record.LSN, max(h.readUpTo[name], record.LSN)
+			h.mu.Unlock()
+		}
+	}
+}
+
+func logOf(s *soak, name string) *cascade.Log {
+	log, err := s.net.Node(name).Logs().Log(testnet.LogName)
+	require.NoError(s.t, err)
+	return log
+}
+
+// prune asks a running node to drop all that it has, so that only slots stop it.
+func prune(s *soak, name string) {
+	if s.net.Node(name) == nil {
+		return
+	}
+	log := logOf(s, name)
+	applied := log.Status().Applied
+	result, err := log.Prune(s.t.Context(), applied)
+	s.check(err, name+" prunes")
+	s.note("prune %s to %d: it starts at %d", name, applied, result.First)
+}
+
+// disagreement is "" once every node has the writer's records, and no slot holds any.
+func (h *history) disagreement() string {
+	nameOf := func(id peer.ID) string { return h.name(func(m *testnet.Member) bool { return m.ID() == id }) }
+	want := logOf(h.soak, writer).Status()
+	agreed, all := true, ""
+	for _, m := range h.net.Members() {
+		st := logOf(h.soak, m.Name()).Status()
+		agreed = agreed && st.State == cascade.StateOK && st.Digest == want.Digest && st.Confirmed == want.Applied
+		all += fmt.Sprintf("\n%s: %s %q, records %d to %d, confirmed %d, feeder %s",
+			m.Name(), st.State, st.Reason, st.First, st.Applied, st.Confirmed, nameOf(st.Feeder))
+		for _, slot := range st.Slots {
+			all += fmt.Sprintf(", slot %s at %d (connected: %t)", nameOf(slot.ID), slot.Confirmed, slot.Connected)
+		}
+	}
+	if agreed {
+		return ""
+	}
+	return all
+}
+
+// audit checks every node's digest against one made from the records seen, by the formula of docs/logs.md.
+func (h *history) audit() {
+	h.mu.Lock()
+	seed := []byte("foggara/log/1")
+	for _, name := range []string{h.net.Node(writer).Network().Name, testnet.LogName} {
+		seed = append(binary.BigEndian.AppendUint32(seed, uint32(len(name))), name...)
+	}
+	want := sha256.Sum256(seed)
+	for lsn := range uint64(len(h.records)) {
+		want = sha256.Sum256(append(binary.BigEndian.AppendUint64(want[:], 1), h.records[lsn+1]...))
+	}
+	h.mu.Unlock()
+
+	for _, m := range h.net.Members() {
+		log := logOf(h.soak, m.Name())
+		_, err := log.Verify(h.t.Context())
+		h.check(err, m.Name()+" verifies")
+		st := log.Status()
+		if st.Digest != want || st.Fault != "" {
+			h.violate("%s has %d records with digest %s and fault %q, want %d with %x", m.Name(), st.Applied, st.Digest, st.Fault, len(h.records), want)
+		}
+		h.pruned += st.First - 1
+	}
+}
+
+func (h *history) String() string {
+	return fmt.Sprintf("%d records acknowledged, %d copies pruned", h.acked, h.pruned)
+}

@@ -1,0 +1,207 @@
+package soak
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/foggara/foggara/node"
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/testnet"
+)
+
+var lanes = []broadcast.Lane{broadcast.Urgent, broadcast.Bulk}
+
+// messages makes every validator send numbered messages to every other, and
+// enters all that they send, receive and watch in a ledger for each direction.
+type messages struct {
+	*soak
+	watchers sync.WaitGroup
+
+	mu      sync.Mutex
+	ledgers map[pair]*ledger
+	stalled map[string]chan struct{} // closed to resume
+	lives   int
+	quiet   bool
+	pushed  int // sends refused for a full queue
+}
+
+func startMessages(s *soak) *messages {
+	m := &messages{soak: s, ledgers: map[pair]*ledger{}, stalled: map[string]chan struct{}{}}
+	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
+		if self.Key().IsZero() {
+			return
+		}
+		m.mu.Lock()
+		m.lives++
+		life := m.lives
+		m.mu.Unlock()
+
+		// The watcher outlives the engine, to hear the Downs of a crash.
+		b := n.Broadcaster()
+		watcher := b.Watch()
+		m.watchers.Go(func() { m.watch(self.Name(), life, watcher) })
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() { m.receive(ctx, self.Name(), life, b) })
+		for rng := s.rand("messages " + self.Name()); pause(ctx, between(rng, 0, time.Second)); {
+			for range 1 + rng.IntN(3) {
+				m.send(self, b, lanes[rng.IntN(len(lanes))])
+			}
+		}
+	})
+	return m
+}
+
+// ledger needs m.mu.
+func (m *messages) ledger(from, to string) *ledger {
+	if m.ledgers[pair{from, to}] == nil {
+		m.ledgers[pair{from, to}] = new(ledger)
+	}
+	return m.ledgers[pair{from, to}]
+}
+
+func (m *messages) nameOf(key peerstore.Key) string {
+	return m.name(func(member *testnet.Member) bool { return member.Key() == key })
+}
+
+// send offers the lane's next message to each other validator, in the set or not.
+func (m *messages) send(self *testnet.Member, b *broadcast.Service, lane broadcast.Lane) {
+	m.mu.Lock() // A send never blocks.
+	defer m.mu.Unlock()
+	for _, to := range m.net.Members() {
+		if m.quiet || to == self || to.Key().IsZero() {
+			continue
+		}
+		l := m.ledger(self.Name(), to.Name())
+		err := b.SendToValidator(context.Background(), to.Key(), broadcast.Message{Lane: lane, Payload: payload(l.next(lane))})
+		switch {
+		case err == nil:
+			l.accept(lane, time.Now())
+		case errors.Is(err, broadcast.ErrQueueFull):
+			m.pushed++
+		case !errors.Is(err, broadcast.ErrUnreachable) && !errors.Is(err, broadcast.ErrUnverified) && !errors.Is(err, broadcast.ErrNotFound):
+			m.violate("%s sends to %s: %v", self.Name(), to.Name(), err)
+		}
+	}
+}
+
+func (m *messages) receive(ctx context.Context, self string, life int, b *broadcast.Service) {
+	for {
+		got, err := b.Receive(ctx)
+		if err != nil {
+			if ctx.Err() == nil {
+				m.violate("%s receives: %v", self, err)
+			}
+			return
+		}
+		from := m.nameOf(got.From)
+		label, _, _ := bytes.Cut(got.Payload, []byte(" "))
+		number, _ := strconv.ParseUint(string(label), 10, 64)
+		if !bytes.Equal(got.Payload, payload(number)) {
+			m.violate("%s > %s: %s message %d is altered", from, self, got.Lane, number)
+		}
+
+		m.mu.Lock()
+		err = m.ledger(from, self).receive(got.Lane, number, peering{life, got.Peering})
+		resumed := m.stalled[self]
+		m.mu.Unlock()
+		m.check(err, from+" > "+self)
+		if resumed != nil {
+			select {
+			case <-resumed:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (m *messages) watch(self string, life int, watcher *broadcast.Watcher) {
+	defer watcher.Close()
+	for {
+		event, err := watcher.Next(context.Background())
+		if errors.Is(err, broadcast.ErrClosed) || !m.check(err, self+" watches") {
+			return
+		}
+		other := m.nameOf(event.Validator)
+		m.mu.Lock()
+		err = m.ledger(other, self).observe(event.Kind, peering{life, event.Peering})
+		if event.Kind == broadcast.Down {
+			m.ledger(self, other).lose(event.Lost, time.Now())
+			m.note("    %s: peering %d with %s is down, %d lost: %s", self, event.Peering, other, event.Lost, event.Reason)
+		} else {
+			m.note("    %s: peering %d with %s is up", self, event.Peering, other)
+		}
+		m.mu.Unlock()
+		m.check(err, self+" watches "+other)
+	}
+}
+
+// stall makes a validator stop receiving, after one more message.
+func (m *messages) stall(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stalled[name] == nil {
+		m.note("%s stops receiving", name)
+		m.stalled[name] = make(chan struct{})
+	}
+}
+
+func (m *messages) resume(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if resumed := m.stalled[name]; resumed != nil {
+		close(resumed)
+		delete(m.stalled, name)
+	}
+}
+
+// finish waits until a new message has crossed every lane within the set, and then stops the traffic.
+func (m *messages) finish(set []string) {
+	everyLane := func(done func(*ledger, broadcast.Lane) bool) func() string {
+		return func() string {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			for p, l := range m.ledgers {
+				for _, lane := range lanes {
+					if slices.Contains(set, p.from) && slices.Contains(set, p.to) && !done(l, lane) {
+						return fmt.Sprintf("%s > %s has %s message %d of %d", p.from, p.to, lane, l.last[lane].number, l.next(lane)-1)
+					}
+				}
+			}
+			return ""
+		}
+	}
+	began := time.Now()
+	m.await(settleLimit, "new messages", everyLane(func(l *ledger, lane broadcast.Lane) bool {
+		number := l.last[lane].number
+		return number > 0 && l.sent[lane][number-1].at.After(began)
+	}))
+	m.mu.Lock()
+	m.quiet = true
+	m.mu.Unlock()
+	m.await(settleLimit, "the last messages", everyLane(func(l *ledger, lane broadcast.Lane) bool {
+		return l.last[lane].number == l.next(lane)-1
+	}))
+}
+
+// audit runs after the network has closed, when every event is in.
+func (m *messages) audit() {
+	for p, l := range m.ledgers {
+		m.check(l.audit(), p.from+" > "+p.to)
+	}
+}
+
+func (m *messages) String() string {
+	var sent, missing int
+	for _, l := range m.ledgers {
+		sent, missing = sent+len(l.sent[0])+len(l.sent[1]), missing+len(l.missing())
+	}
+	return fmt.Sprintf("%d messages accepted, %d lost with a Down, %d pushed back", sent, missing, m.pushed)
+}
