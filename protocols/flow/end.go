@@ -9,8 +9,7 @@ import (
 )
 
 // end is what a Writer and a Reader share: a stream, the reason why it ended,
-// and one goroutine that writes to it, which exists only while there is
-// something to write.
+// and one goroutine that writes to it, which exists only while the stream is in use.
 type end struct {
 	mu      sync.Mutex
 	stream  network.Stream
@@ -20,7 +19,12 @@ type end struct {
 
 	pump    func()
 	pumping bool
-	note    []byte // nil when none waits
+	kicked  sync.Cond // wakes a pump that has stayed for more
+	note    []byte    // nil when none waits
+}
+
+func (e *end) init(pump func()) {
+	e.pump, e.done, e.kicked.L = pump, make(chan struct{}), &e.mu
 }
 
 // Done is closed when the stream has ended.
@@ -55,7 +59,9 @@ func (e *end) Close() error {
 
 // kick makes sure that the pump looks at the state once more. It needs mu.
 func (e *end) kick() {
-	if !e.pumping && e.err == nil && e.stream != nil {
+	if e.pumping {
+		e.kicked.Signal()
+	} else if e.err == nil && e.stream != nil {
 		e.pumping = true
 		e.workers.Add(1)
 		go e.pump()
@@ -68,6 +74,7 @@ func (e *end) fail(err error) {
 	if first {
 		e.err = err
 		close(e.done)
+		e.kicked.Signal()
 	}
 	e.mu.Unlock()
 	if first && stream != nil {

@@ -61,8 +61,7 @@ type Reader struct {
 // clears the deadline of s. An error ends the stream.
 func NewReader(s network.Stream, cfg ReaderConfig) (*Reader, error) {
 	r := &Reader{cfg: cfg}
-	r.done = make(chan struct{})
-	r.pump = r.writeSignals
+	r.init(r.writeSignals)
 	if cfg.Inbox == nil {
 		r.ready = make(chan struct{}, 1)
 		r.cfg.Inbox = NewInbox(cfg.Buffer, r.wake)

@@ -80,8 +80,7 @@ func NewWriter(s network.Stream, cfg WriterConfig) (*Writer, error) {
 // PrepareWriter returns a Writer that queues items until Start gives it a stream.
 func PrepareWriter(cfg WriterConfig) *Writer {
 	w := &Writer{cfg: cfg, queued: cfg.Verified}
-	w.done = make(chan struct{})
-	w.pump = w.writeFrames
+	w.init(w.writeFrames)
 	return w
 }
 

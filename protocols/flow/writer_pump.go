@@ -17,9 +17,8 @@ func (w *Writer) writeFrames() {
 	defer w.workers.Done()
 	for {
 		w.mu.Lock()
-		room := w.room()
-		ask := w.sounding || w.flushes > 0 && w.unasked.Operations > 0
-		if w.err != nil || room == 0 && w.note == nil && !ask {
+		room, ok := w.awaitWork()
+		if !ok {
 			w.pumping = false
 			w.mu.Unlock()
 			return
@@ -47,6 +46,22 @@ func (w *Writer) writeFrames() {
 			w.fail(err)
 		}
 	}
+}
+
+// awaitWork reports false when the pump should end. The pump stays until its
+// last frame has a receipt, which spares a run of votes a new goroutine for each.
+func (w *Writer) awaitWork() (room int, ok bool) {
+	for w.err == nil {
+		ask := w.sounding || w.flushes > 0 && w.unasked.Operations > 0
+		if room = w.room(); room > 0 || w.note != nil || ask {
+			return room, true
+		}
+		if w.sender.count == 0 {
+			break
+		}
+		w.kicked.Wait()
+	}
+	return 0, false
 }
 
 // room is how much data the credit and the ledger allow in the next frame, or
@@ -154,7 +169,7 @@ func (w *Writer) observe(signal *pb.Signal) error {
 		w.probes = w.probes[covered:]
 	}
 	w.wakeWaiters()
-	if w.queue.count > 0 {
+	if w.queue.count > 0 || w.pumping && w.sender.count == 0 {
 		w.kick()
 	}
 	return nil
