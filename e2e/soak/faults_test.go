@@ -47,7 +47,7 @@ func (f *faults) step() {
 	if f.rng.IntN(3) == 0 {
 		time.Sleep(between(f.rng, 0, 500*time.Millisecond))
 	} else {
-		time.Sleep(between(f.rng, 0, 6*time.Second))
+		time.Sleep(between(f.rng, 0, 5*time.Second))
 	}
 	synctest.Wait()
 	f.checkDowns()

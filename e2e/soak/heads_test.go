@@ -35,7 +35,7 @@ func startHeads(busy context.Context, s *soak) *gossip {
 		wg.Go(func() { g.watch(ctx, self.Name(), topic) })
 		// Heads live in memory, so every life announces at least once.
 		g.announce(self, topic)
-		for rng := s.rand("heads " + self.Name()); pause(ctx, between(rng, 0, 15*time.Second)) && busy.Err() == nil; {
+		for rng := s.rand("heads " + self.Name()); pause(ctx, between(rng, 0, 30*time.Second)) && busy.Err() == nil; {
 			g.announce(self, topic)
 		}
 	})

@@ -46,7 +46,7 @@ func startLog(busy context.Context, s *soak, retains bool) *history {
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		wg.Go(func() { h.read(ctx, self.Name(), log) })
-		for rng := s.rand("log"); self.Name() == writer && pause(ctx, between(rng, 0, time.Second)) && busy.Err() == nil; {
+		for rng := s.rand("log"); self.Name() == writer && pause(ctx, between(rng, 0, 3*time.Second)) && busy.Err() == nil; {
 			h.append(ctx, log, 1+rng.IntN(4))
 		}
 	})

@@ -50,7 +50,7 @@ func startMessages(s *soak) *messages {
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		wg.Go(func() { m.receive(ctx, self.Name(), life, b) })
-		for rng := s.rand("messages " + self.Name()); pause(ctx, between(rng, 0, time.Second)); {
+		for rng := s.rand("messages " + self.Name()); pause(ctx, between(rng, 0, 3*time.Second)); {
 			for range 1 + rng.IntN(3) {
 				m.send(self, b, lanes[rng.IntN(len(lanes))])
 			}

@@ -24,7 +24,8 @@ import (
 var seeds = flag.String("seeds", "", "the soak's seed, or a range such as 1-200")
 
 const (
-	faultsFor = time.Minute
+	nodes     = 6
+	faultsFor = 40 * time.Second
 	grace     = 5 * time.Second
 	// peeringLimit is the promised time for a peering to end, and to heal.
 	peeringLimit = 10 * time.Second
@@ -47,7 +48,7 @@ func seedRange(t *testing.T) (first, last uint64) {
 	case testing.Short():
 		return 1, 1
 	default:
-		return 1, 4
+		return 1, 3
 	}
 	from, to, isRange := strings.Cut(*seeds, "-")
 	if !isRange {
@@ -75,13 +76,14 @@ func run(t *testing.T, seed uint64) {
 	s := &soak{t: t, seed: seed, began: time.Now()}
 	rng := s.rand("faults")
 	link := testnet.Link{Latency: between(rng, time.Millisecond, 80*time.Millisecond), Jitter: between(rng, 0, 5*time.Millisecond)}
-	retain := uint64(rng.IntN(2)) * 32 << 10
+	retain := uint64(rng.IntN(2)) * 8 << 10
+	followers := 1 + rng.IntN(2)
 	cfg := testnet.Config{
-		Validators: 4 + rng.IntN(2), Followers: 2, Dir: t.TempDir(), Link: link, Seed: seed,
+		Validators: nodes - followers, Followers: followers, Dir: t.TempDir(), Link: link, Seed: seed,
 		// Small bounds, so that little traffic fills queues and builds a tree of relays.
 		Configure: func(_ string, cfg *node.Config) {
 			cfg.Grace, cfg.RetainBytes, cfg.Cascade.MaxFollowers = grace, retain, 2
-			cfg.Broadcast.QueueMessages, cfg.Broadcast.InboxBytes = 16, 2<<10
+			cfg.Broadcast.QueueMessages, cfg.Broadcast.InboxBytes = 4, 1<<10
 		},
 	}
 	s.note("%d validators, %d followers, links %+v, logs retain %d bytes", cfg.Validators, cfg.Followers, link, retain)
@@ -201,8 +203,8 @@ func pause(ctx context.Context, d time.Duration) bool {
 // payload makes bytes that depend on id throughout. Most are small, and a few span frames.
 func payload(id uint64) []byte {
 	size := id * 7919 % 400
-	if id%97 == 0 {
-		size = 70_000
+	if id%59 == 0 {
+		size = 66_000
 	}
 	label := fmt.Sprint(id, " ")
 	return []byte(strings.Repeat(label, 1+int(size)/len(label)))
