@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
+
 	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
 )
@@ -143,24 +145,31 @@ func (p *peering) readHeartbeats() error {
 			if rtt > 0 {
 				p.rtt.Store(int64(rtt))
 			}
-			p.closeSpares()
+			for _, conn := range p.spares() {
+				_ = conn.Close()
+			}
 		}
 	}
 }
 
-// closeSpares closes the other connections to the peer, which crossed dials, a
-// crash or a second instance have left. Both ends keep the peering's.
-func (p *peering) closeSpares() {
+// spares are the other connections to the peer, which crossed dials, a crash or
+// a second instance have left. Both ends keep the peering's.
+func (p *peering) spares() (spares []network.Conn) {
 	for _, conn := range p.link.s.host.Network().ConnsToPeer(p.conn.RemotePeer()) {
 		if conn != p.conn && time.Since(conn.Stat().Opened) > spareAge {
-			_ = conn.Close()
+			spares = append(spares, conn)
 		}
 	}
+	return spares
+}
+
+func (p *peering) probeTime() time.Duration {
+	return max(minProbe, 4*time.Duration(p.rtt.Load()))
 }
 
 // answersProbe tells a live peering from one whose peer has restarted.
 func (p *peering) answersProbe(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, max(minProbe, 4*time.Duration(p.rtt.Load())))
+	ctx, cancel := context.WithTimeout(ctx, p.probeTime())
 	defer cancel()
 	return p.await(ctx, p.pulse.ask())
 }

@@ -71,15 +71,18 @@ type negotiated struct {
 func (s negotiated) Read(b []byte) (int, error)  { return s.lazy.Read(b) }
 func (s negotiated) Write(b []byte) (int, error) { return s.lazy.Write(b) }
 
-// sayHello tries to open a peering on conn.
-func (l *link) sayHello(conn network.Conn) error {
+// sayHello tries to open a peering on conn. The time that it took to connect is
+// the first guess at a round trip.
+func (l *link) sayHello(conn network.Conn, connecting time.Duration) error {
 	s := l.s
 	s.mu.Lock()
-	if !l.wantsDial() || l.target.peer != conn.RemotePeer() {
+	// A peer that disowns its pin would accept each hello, and see it end at once.
+	if !l.wantsDial() || l.target.peer != conn.RemotePeer() || l.disowned && !l.target.claimed {
 		s.mu.Unlock()
 		return errCrossed
 	}
 	p := newPeering(l, conn, rand.Uint64())
+	p.rtt.Store(int64(connecting))
 	l.pending = p
 	s.mu.Unlock()
 
@@ -115,7 +118,11 @@ func (p *peering) exchangeHellos(ctx context.Context) error {
 		err = s.refused(answer.Refusal)
 	} else {
 		p.rtt.Store(int64(time.Since(began)))
-		_, err = s.check(ctx, &answer, p.conn.RemotePeer())
+		if _, err = s.check(ctx, &answer, p.conn.RemotePeer()); err != nil && ctx.Err() == nil {
+			s.mu.Lock()
+			p.link.disowned = !p.link.target.claimed
+			s.mu.Unlock()
+		}
 	}
 	if err == nil && disarm() {
 		s.mu.Lock()
@@ -210,13 +217,21 @@ func (s *Service) answerHello(ctx context.Context, stream network.Stream) bool {
 // accept makes the peering that hello asks for, unless a better one exists.
 func (l *link) accept(ctx context.Context, stream network.Stream, hello *pb.Hello) error {
 	s, conn := l.s, stream.Conn()
+	// A peer that ends each peering at once must not flood the watchers and the log.
+	s.mu.Lock()
+	early := firstPause - time.Since(l.upAt)
+	s.mu.Unlock()
+	if early > 0 {
+		sleep(ctx, early)
+	}
+
 	// Of two crossed hellos, that of the lower peer ID wins. It gets only a
 	// probe's time to do so, in case it went into a dead connection.
 	s.mu.Lock()
 	mine := l.pending
 	s.mu.Unlock()
 	if mine != nil && s.host.ID() < conn.RemotePeer() {
-		patience := time.After(minProbe)
+		patience := time.After(mine.probeTime())
 		if mine.conn == conn {
 			patience = nil
 		}

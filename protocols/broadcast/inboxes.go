@@ -36,7 +36,7 @@ type sender struct {
 type inbox struct {
 	*flow.Inbox
 	sender *sender
-	listed bool // in the laneQueue, or waiting for its rate limit
+	listed bool // in the laneQueue, waiting for its rate limit, or being read
 	next   *inbox
 	parked *time.Timer
 }
@@ -106,7 +106,8 @@ func (b *inboxes) stop() {
 	}
 }
 
-// take fills into from the given lanes, urgent first. It needs mu.
+// take fills into from the given lanes, urgent first. It needs mu, and releases
+// it while it copies a bulk message.
 func (b *inboxes) take(lanes [tally.Lanes]bool, into []Received) (n int) {
 	for lane, wanted := range lanes {
 		if !wanted {
@@ -118,8 +119,18 @@ func (b *inboxes) take(lanes [tally.Lanes]bool, into []Received) (n int) {
 			if b.overLimit(in, queue) {
 				continue
 			}
+			// A copy of megabytes must not hold up the reader of the urgent lane.
+			aside := Lane(lane) == Bulk
+			if aside {
+				in.listed = true
+				b.mu.Unlock()
+			}
 			payload, peering, waited := in.Take()
-			if waited > 1 {
+			if aside {
+				b.mu.Lock()
+				in.listed = false
+			}
+			if waited > 1 || aside && in.Stats().Waiting.Items > 0 {
 				queue.push(in)
 			}
 			if waited > 0 {

@@ -47,18 +47,25 @@ type link struct {
 	sender *sender
 	live   atomic.Pointer[peering]
 	wake   chan struct{}
+	// arrived holds the newest connection that came while the dialer ran.
+	arrived chan network.Conn
 
 	target      target
 	pending     *peering // this node's hello, not yet answered
 	dialing     bool
 	stopDial    context.CancelFunc // ends the dial in progress
 	reason      string             // why there is no peering
+	disowned    bool               // the pinned peer has answered a hello without claiming the key
+	upAt        time.Time          // when the last peering began
 	duplicateAt time.Time          // when a second instance of the peer was last refused
 	sent        [tally.Lanes]flow.Count
 }
 
 func newLink(s *Service, key peerstore.Key) *link {
-	return &link{s: s, key: key, sender: s.inboxes.sender(key), wake: make(chan struct{}, 1), stopDial: func() {}}
+	return &link{
+		s: s, key: key, sender: s.inboxes.sender(key),
+		wake: make(chan struct{}, 1), arrived: make(chan network.Conn, 1), stopDial: func() {},
+	}
 }
 
 // retarget ends whatever the link has with another peer, for the given reason.
@@ -77,7 +84,7 @@ func (l *link) retarget(next target, reason string) {
 		}
 		l.live.Load().end(reason)
 		l.pending.end(reason)
-		l.reason = ""
+		l.reason, l.disowned = "", false
 	} else if next.dial == old.dial && next.claimed == old.claimed && slices.EqualFunc(next.addrs, old.addrs, multiaddr.Multiaddr.Equal) {
 		return
 	}
@@ -91,6 +98,25 @@ func (l *link) nudge() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
+	}
+}
+
+// offer gives the dialer a new connection, in place of the dial in progress. It
+// needs mu.
+func (l *link) offer(conn network.Conn) {
+	if l.dialing && !conn.Stat().Limited {
+		l.takeArrived()
+		l.arrived <- conn
+		l.stopDial()
+	}
+}
+
+func (l *link) takeArrived() network.Conn {
+	select {
+	case conn := <-l.arrived:
+		return conn
+	default:
+		return nil
 	}
 }
 
@@ -112,6 +138,7 @@ func (l *link) dial() {
 	s := l.s
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
 		s.mu.Lock()
+		l.takeArrived() // connect finds it, if it is still open
 		if !l.wantsDial() {
 			l.dialing = false
 			s.mu.Unlock()
@@ -129,10 +156,14 @@ func (l *link) dial() {
 		if released != nil {
 			<-released // the last peering may still be closing a dead connection
 		}
+		began := time.Now()
 		conn, err := s.connect(ctx, to)
 		cancel()
+		if arrived := l.takeArrived(); arrived != nil {
+			conn, err = arrived, nil
+		}
 		if err == nil {
-			err = l.sayHello(conn)
+			err = l.sayHello(conn, time.Since(began))
 		}
 		if err != nil && !errors.Is(err, errCrossed) && !errors.Is(err, context.Canceled) {
 			log.Debugw("no peering", "validator", l.key.Short(), "reason", err)
@@ -140,24 +171,35 @@ func (l *link) dial() {
 			l.reason = reasonOf(err)
 			s.mu.Unlock()
 		}
-
-		// News cuts the pause short, but not to nothing: a peer that drops
-		// every connection is news each time.
-		rest := pause/2 + rand.N(pause/2)
-		if !s.sleep(min(rest, firstPause), nil) || !s.sleep(rest-firstPause, l.wake) {
-			return
-		}
+		l.rest(pause/2 + rand.N(pause/2))
 	}
 }
 
-// sleep reports false if the Service closed.
-func (s *Service) sleep(d time.Duration, wake <-chan struct{}) bool {
+// rest pauses the dialer. News cuts the pause short, but not to nothing. A
+// connection that has closed again is no news, or a peer that closes each one
+// would be dialled without end.
+func (l *link) rest(d time.Duration) {
+	over := time.After(d)
+	sleep(l.s.ctx, min(d, firstPause))
+	for {
+		select {
+		case conn := <-l.arrived:
+			if conn.IsClosed() {
+				continue
+			}
+		case <-over:
+		case <-l.wake:
+		case <-l.s.ctx.Done():
+		}
+		return
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
-	case <-wake:
-	case <-s.ctx.Done():
+	case <-ctx.Done():
 	}
-	return s.ctx.Err() == nil
 }
 
 // connect returns the newest direct connection, since after a crash it is the

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 
@@ -21,6 +22,8 @@ import (
 const (
 	maxLaneHello = 256
 	maxReason    = 400
+	// maxTeardown is how long an ended peering's streams get to reset.
+	maxTeardown = 2 * time.Second
 )
 
 // peering is one hello's worth of life between two validators: a control
@@ -82,7 +85,7 @@ func (p *peering) establish(control network.Stream, theirs, answer *pb.Hello) bo
 		p.writers[lane] = flow.PrepareWriter(cfg)
 	}
 	s.store.MarkVerified(l.key, l.target.peer)
-	l.pending, l.reason = nil, ""
+	l.pending, l.reason, l.upAt = nil, "", time.Now()
 	l.live.Store(p)
 	l.nudge()
 	close(p.up)
@@ -124,10 +127,17 @@ func (p *peering) end(reason string) {
 }
 
 // abandon ends a peering whose connection is dead, and closes that too, or
-// libp2p would go on choosing it for new streams. It needs mu.
+// libp2p would go on choosing it for new streams. Its spares are no better: a
+// hello on one would go unanswered, or cross a one-way cut. It needs mu.
 func (p *peering) abandon(reason string, keep network.Conn) {
-	if p.link.live.Load() == p && p.conn != keep {
-		p.workers.Go(func() { _ = p.conn.Close() })
+	if p.link.live.Load() == p {
+		p.workers.Go(func() {
+			for _, conn := range append(p.spares(), p.conn) {
+				if conn != keep {
+					_ = conn.Close()
+				}
+			}
+		})
 	}
 	p.end(reason)
 }
@@ -137,20 +147,43 @@ func (p *peering) fail(err error) {
 	s := p.link.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case errors.Is(err, errSilent):
+	if errors.Is(err, errSilent) {
 		p.abandon(reasonOf(err), nil)
-	case errors.Is(err, network.ErrReset), errors.Is(err, io.EOF):
-		p.end("it closed the peering")
-	default:
-		p.end(reasonOf(err))
+	} else {
+		p.end(blame(err))
 	}
+}
+
+// blame says which side ended a stream, where the error shows that.
+func blame(err error) string {
+	var stream *network.StreamError
+	var conn *network.ConnError
+	switch {
+	case errors.As(err, &conn) && !conn.Remote:
+		return "this node closed the connection"
+	case errors.As(err, &stream) && stream.Remote && stream.ErrorCode == network.StreamResourceLimitExceeded:
+		return "it refused a stream: a resource limit is reached"
+	case conn != nil, stream != nil && stream.Remote, errors.Is(err, io.EOF):
+		return "it closed the peering"
+	}
+	return reasonOf(err)
 }
 
 // run owns the peering's streams and goroutines.
 func (p *peering) run(answer *pb.Hello) {
 	// Resetting frees a heartbeat that is stuck in a write.
 	resetWhenDone(p.ctx, p.control)
+	stopped := make(chan struct{})
+	p.link.s.workers.Add(1)
+	context.AfterFunc(p.ctx, func() {
+		defer p.link.s.workers.Done()
+		// While yamux's queue is full, writes and resets wait until the connection closes.
+		select {
+		case <-stopped:
+		case <-time.After(maxTeardown):
+			_ = p.conn.Close()
+		}
+	})
 	var err error
 	if answer != nil {
 		err = frame.Write(p.control, answer)
@@ -172,6 +205,7 @@ func (p *peering) run(answer *pb.Hello) {
 			_ = r.Close()
 		}
 	}
+	close(stopped)
 	if p.after != nil {
 		<-p.after
 	}
@@ -179,12 +213,16 @@ func (p *peering) run(answer *pb.Hello) {
 }
 
 func (p *peering) openLane(lane Lane) {
-	ctx, cancel := context.WithTimeout(p.ctx, p.link.s.cfg.Timeout)
+	timeout := p.link.s.cfg.Timeout
+	ctx, cancel := context.WithTimeout(p.ctx, timeout)
 	defer cancel()
 	stream, disarm, err := openStream(ctx, p.conn, laneProtocol, &pb.LaneHello{Peering: p.id, Lane: uint32(lane)})
 	if err == nil {
 		err = p.writers[lane].Start(stream)
 		disarm()
+	}
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("%w for %v", errSilent, timeout)
 	}
 	if err != nil {
 		p.fail(fmt.Errorf("opening the %s lane: %w", lane, err))

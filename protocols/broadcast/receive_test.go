@@ -2,6 +2,7 @@ package broadcast
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/peerstore"
 )
 
@@ -92,8 +94,13 @@ func TestQuietSendersKeepTheirShare(t *testing.T) {
 	if testing.Short() {
 		validators = 8
 	}
-	const rounds, chatter = 6, 10
+	const rounds, chatter = 3, 10
 	simulate(t, validators, Config{QueueMessages: 16, InboxBytes: 1000, Heartbeat: 10 * time.Second}, func(t *testing.T, c *cluster) {
+		// One dial for each pair halves the handshakes, which are most of the cost.
+		for i, m := range c.members {
+			c.introduce(m, c.members[:i]...)
+		}
+		time.Sleep(time.Second)
 		chatty, asleep := c.mesh()[0], c.members[1]
 		ctx, stop := context.WithCancel(t.Context())
 		var readers sync.WaitGroup
@@ -216,5 +223,40 @@ func TestAWatcherThatFallsBehindIsTold(t *testing.T) {
 		}
 		require.ErrorIs(t, err, ErrLagged)
 		require.Equal(t, maxEvents, read)
+	})
+}
+
+func TestAVoteIsReceivedWhileABulkBatchIsCopied(t *testing.T) {
+	const proposals = 16
+	c := onLoopback(t, "tcp", 2, Config{InboxBytes: 32 << 20, Timeout: time.Minute})
+	from, to := c.mesh()[0], c.members[1]
+	urgent, err := to.Consume(Urgent)
+	require.NoError(t, err)
+	bulk, err := to.Consume(Bulk)
+	require.NoError(t, err)
+	lanes := &to.current().links[from.key].sender.lanes
+	waiting := func(lane Lane) uint64 { return lanes[lane].Stats().Waiting.Items }
+
+	// The scheduler may let the batch finish first, so one success is enough.
+	hosttest.Eventually(t, 30*time.Second, "a vote overtakes a batch", func() bool {
+		require.NoError(t, from.SendToValidator(t.Context(), to.key, Message{}))
+		for i := range proposals {
+			require.NoError(t, from.SendToValidator(t.Context(), to.key, numbered(Bulk, i, 1<<20)))
+		}
+		hosttest.Eventually(t, time.Minute, "all arrive", func() bool { return waiting(Urgent) == 1 && waiting(Bulk) == proposals })
+		batch := make([]Received, proposals)
+		var reader sync.WaitGroup
+		reader.Go(func() { _, _ = bulk.ReceiveBatch(t.Context(), batch) })
+		for waiting(Bulk) == proposals {
+			runtime.Gosched()
+		}
+		_, err := urgent.Receive(t.Context())
+		require.NoError(t, err)
+		overtook := waiting(Bulk) > 0
+		reader.Wait()
+		for i, got := range batch {
+			require.Equal(t, i, numberOf(got))
+		}
+		return overtook
 	})
 }

@@ -128,6 +128,6 @@ func (s *Service) connected(_ network.Network, conn network.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if l := s.byPeer[conn.RemotePeer()]; l != nil {
-		l.nudge()
+		l.offer(conn)
 	}
 }

@@ -124,8 +124,12 @@ func (l *link) describe(status *Status, entry peerstore.Entry, self peerstore.Se
 	switch {
 	case entry.State == peerstore.Unknown || entry.State == peerstore.Invalid:
 		status.Reason = entry.Reason
+	case l.s.closing.Load():
+		status.Reason = "this node closed"
 	case self.Err != nil:
 		status.Reason = "this node keeps no peerings: " + reasonOf(self.Err)
+	case entry.Peer == l.s.host.ID(), l.disowned && !entry.Claimed:
+		status.Reason = entry.Reason
 	case !l.target.dial && l.reason == "":
 		status.Reason = "this node does not dial, since its own key is outside the validator set"
 	default:
