@@ -8,7 +8,7 @@ var (
 	ErrInvalid = errors.New("invalid argument")
 	// ErrConfig is a configuration that contradicts the stored log.
 	ErrConfig = errors.New("configuration contradicts the stored log")
-	// ErrNotFound is a log that is not open here, or a slot that does not exist.
+	// ErrNotFound is a log that is not open here, or a slot or record that does not exist.
 	ErrNotFound = errors.New("not found")
 	// ErrNotWriter is an append or a promotion on a node that may not write.
 	ErrNotWriter = errors.New("this node is not the writer")

@@ -59,6 +59,8 @@ func TestPromotionBehindAnotherNode(t *testing.T) {
 			require.Equal(t, RoleFollower, st.Role)
 			require.EqualValues(t, 100, st.Applied, "it keeps its data")
 			require.ErrorIs(t, n.Wait(ctx, Bookmark{2, 110}), ErrDiverged)
+			_, err := n.Get(ctx, 91)
+			require.ErrorIs(t, err, ErrDiverged)
 			records, err := readAll(ctx, n.Log, 0)
 			require.ErrorIs(t, err, ErrDiverged)
 			require.Len(t, records, 90)

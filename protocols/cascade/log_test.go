@@ -198,6 +198,12 @@ func TestAppendAt(t *testing.T) {
 	require.NoError(t, err)
 	_, err = l.AppendAt(ctx, 2, b)
 	require.ErrorIs(t, err, ErrPruned)
+	for lsn, want := range []error{ErrInvalid, ErrPruned, ErrPruned, nil, ErrNotFound} {
+		got, err := l.Get(ctx, uint64(lsn))
+		if require.ErrorIs(t, err, want); err == nil {
+			require.Equal(t, Record{LSN: 3, Term: 1, Payload: c.Payload}, got)
+		}
+	}
 	_, err = l.Append(ctx, nil)
 	require.ErrorIs(t, err, ErrShared)
 	_, err = l.Promote(ctx)

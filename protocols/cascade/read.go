@@ -32,6 +32,33 @@ func (l *Log) Tail(ctx context.Context, start uint64) iter.Seq2[Record, error] {
 	return l.records(ctx, start, true)
 }
 
+// Get returns one record, which the caller may keep. It does not wait: a record
+// that has not arrived is [ErrNotFound]. Other errors are those of [Log.Read].
+func (l *Log) Get(ctx context.Context, lsn uint64) (Record, error) {
+	if lsn == 0 {
+		return Record{}, fmt.Errorf("%w: log %q: the first LSN is 1", ErrInvalid, l.name)
+	}
+	v := l.view()
+	switch {
+	case ctx.Err() != nil:
+		return Record{}, ctx.Err()
+	case l.svc.ctx.Err() != nil:
+		return Record{}, ErrClosed
+	case v.fork != nil && lsn > v.fork.valid:
+		return Record{}, l.errDiverged(v.fork)
+	case lsn > v.applied():
+		return Record{}, fmt.Errorf("log %q: record %d was %w: this node ends at %d", l.name, lsn, ErrNotFound, v.applied())
+	}
+	batches, err := l.batches(v, lsn-1, 1)
+	if err != nil {
+		return Record{}, err
+	}
+	for r := range batches[0].Records(lsn - 1) {
+		return Record{r.LSN, r.Term, bytes.Clone(r.Payload), bytes.Clone(r.Proof)}, nil
+	}
+	return Record{}, l.storeError(fmt.Errorf("%w: record %d is missing from its batch", store.ErrDamaged, lsn))
+}
+
 func (l *Log) records(ctx context.Context, start uint64, tail bool) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		if err := l.scan(ctx, start, tail, func(r Record) bool { return yield(r, nil) }); err != nil {
