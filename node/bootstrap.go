@@ -8,6 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -48,7 +50,7 @@ func (n *Node) startBootstrap() {
 func (n *Node) keepConnected(ctx context.Context, id peer.ID, addr multiaddr.Multiaddr) {
 	topic := "bootstrap " + addr.String()
 	var last time.Time // when it was last connected or dialled
-	for failures := 0; ctx.Err() == nil; sleep(ctx, jitter(linkCheck/2)) {
+	for failures := 0; ctx.Err() == nil; wait.Sleep(ctx, jitter(linkCheck/2)) {
 		if !n.membership.IsMember(id) {
 			if time.Since(last) < redialPause(failures, len(n.membership.Members())) {
 				continue
@@ -75,13 +77,3 @@ func redialPause(failures, members int) time.Duration {
 
 // jitter keeps nodes that lost a peer together from dialling together.
 func jitter(d time.Duration) time.Duration { return d*3/4 + rand.N(d/2) }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -137,9 +137,9 @@ func (h *Home) Validators() (set []peerstore.Validator, err error) {
 	return set, err
 }
 
-// Standing says whether the home's binding or pin counts, by what the home has
+// Self says whether the home's binding or pin counts, by what the home has
 // seen. It needs network.toml. While the home's node runs, the error is ErrHomeInUse.
-func (h *Home) Standing() (self peerstore.Self, err error) {
+func (h *Home) Self() (self peerstore.Self, err error) {
 	if _, err := h.Network(); err != nil {
 		return self, err
 	}

@@ -109,7 +109,7 @@ func TestUnusableHomeIsLeftAlone(t *testing.T) {
 		{formatName, newer, "upgrade foggara", ErrNewerFormat},
 		{peersName, newer, "upgrade foggara", ErrNewerFormat},
 		{claimName, newer, "upgrade foggara", ErrNewerFormat},
-		{formatName, "{", "is damaged", nil},
+		{formatName, "{", "is damaged", ErrDamaged},
 		{claimName, `{"version": 1, "binding": "AAAA"}`, "run foggara bind again", peerstore.ErrInvalidBinding},
 		{networkName, `name = "other"`, `holds the data of network "test"`, nil},
 		{keyName, "not a key", "restore it from a backup", nil},
@@ -167,7 +167,7 @@ func TestBindingWithoutARunningNode(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, ahead+1, serial)
 	require.NoError(t, h.SetBinding(sign(peerstore.Binding{Network: "test", Serial: serial})))
-	self, err := h.Standing()
+	self, err := h.Self()
 	require.NoError(t, err)
 	require.ErrorIs(t, self.Err, peerstore.ErrRevoked)
 	require.ErrorIs(t, start(t, Config{Home: h.Dir()}).Identity().View().Self().Err, peerstore.ErrRevoked)

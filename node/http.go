@@ -21,6 +21,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/foggara/foggara/internal/text"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/cascade"
 )
@@ -189,5 +190,5 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer pprof.StopCPUProfile()
-	sleep(r.Context(), time.Duration(seconds)*time.Second)
+	wait.Sleep(r.Context(), time.Duration(seconds)*time.Second)
 }

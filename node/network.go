@@ -143,7 +143,7 @@ func (n *Network) mistake() (path string, err error) {
 	}
 	seen := map[string]bool{}
 	for i, l := range n.Logs {
-		err := l.Validate()
+		err := l.Check()
 		if err == nil && seen[l.Name] {
 			err = fmt.Errorf("log %q is listed twice: remove one", l.Name)
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/foggara/foggara/internal/redial"
 	"github.com/foggara/foggara/internal/text"
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -66,7 +67,7 @@ func (m *memory) record(ctx context.Context) {
 		// A new peer takes some round trips to become a member. The first look
 		// comes soon, since a node may be killed soon; the last limits the writes.
 		for _, pause := range []time.Duration{linkCheck / 10, linkCheck / 2, 2 * linkCheck} {
-			sleep(ctx, pause)
+			wait.Sleep(ctx, pause)
 			m.update()
 		}
 		select {
@@ -142,7 +143,7 @@ func (m *memory) save(peers []peer.AddrInfo) {
 // recall dials remembered peers until ctx ends.
 func (m *memory) recall(ctx context.Context) {
 	var last time.Time
-	for rounds := 0; ctx.Err() == nil; sleep(ctx, jitter(linkCheck)) {
+	for rounds := 0; ctx.Err() == nil; wait.Sleep(ctx, jitter(linkCheck)) {
 		members := len(m.node.membership.Members())
 		// A lone node never gives up; one with company may be all that is left.
 		pause, dials := min(time.Duration(rounds*members)*linkCheck, recallInterval), recallDials

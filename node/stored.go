@@ -7,16 +7,22 @@ import (
 	"io/fs"
 
 	"github.com/foggara/foggara/internal/atomicfile"
+	"github.com/foggara/foggara/internal/stored"
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/internal/tomlfile"
-	"github.com/foggara/foggara/peerstore"
 )
 
 // formatVersion is the version of the home's layout and of each JSON file in it.
 const formatVersion = 1
 
-// ErrNewerFormat means that a later release wrote the home. It is left untouched.
-var ErrNewerFormat = peerstore.ErrNewerFormat
+// Why a home's stored data is refused, and left untouched. Packages peerstore
+// and cascade have the same two values.
+var (
+	// ErrNewerFormat means that a later release wrote it.
+	ErrNewerFormat = stored.ErrNewerFormat
+	// ErrDamaged means that it cannot be parsed or fails a check.
+	ErrDamaged = stored.ErrDamaged
+)
 
 // versioned starts every JSON file in a home.
 type versioned struct {
@@ -36,7 +42,7 @@ func readStored(path string, v any, remedy string) (bool, error) {
 	case errors.Is(err, ErrNewerFormat):
 		return false, fmt.Errorf("%s: its %w: upgrade foggara", path, err)
 	case err != nil:
-		return false, fmt.Errorf("%s is damaged (%s): %s", path, text.Clean(err.Error()), remedy)
+		return false, fmt.Errorf("%s is %w (%s): %s", path, ErrDamaged, text.Clean(err.Error()), remedy)
 	}
 	return true, nil
 }

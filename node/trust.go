@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 )
 
@@ -55,7 +56,7 @@ func (n *Node) startTrust() {
 				t.update(view)
 			}
 			n.limits.Evict(n.host)
-			sleep(ctx, trustPause)
+			wait.Sleep(ctx, trustPause)
 		}
 	})
 }

@@ -150,7 +150,7 @@ func parseState(data []byte) (*pb.State, error) {
 }
 
 func damaged(cause error) error {
-	return fmt.Errorf("%w (%w): restore it, or move it away and set the validators again if they were set at run time", ErrDamaged, cause)
+	return fmt.Errorf("identity file is %w (%w): restore it, or move it away and set the validators again if they were set at run time", ErrDamaged, cause)
 }
 
 // load fills a new Store from its file, if there is one.

@@ -3,6 +3,8 @@ package peerstore
 import (
 	"errors"
 	"fmt"
+
+	"github.com/foggara/foggara/internal/stored"
 )
 
 // Why a node does not speak for a key. Self.Err matches one of these.
@@ -30,9 +32,9 @@ var (
 	// ErrSuperseded is returned when a node is given a binding below one it knows.
 	ErrSuperseded = errors.New("binding is superseded")
 	// ErrDamaged is returned by Open for a file that it cannot trust.
-	ErrDamaged = errors.New("identity file is damaged")
+	ErrDamaged = stored.ErrDamaged
 	// ErrNewerFormat is returned for a binding or file from a later release.
-	ErrNewerFormat = errors.New("format is newer than this release")
+	ErrNewerFormat = stored.ErrNewerFormat
 	// ErrClosed is returned by a Store after Close.
 	ErrClosed = errors.New("identity store is closed")
 )

@@ -107,7 +107,7 @@ func (a *app) attachBinding(ctx context.Context, b *peerstore.Binding) error {
 			a.notef("No daemon is running: other nodes learn of the revocation only once this one starts.")
 			return nil
 		}
-		self, err := home.Standing()
+		self, err := home.Self()
 		if err == nil && self.Err != nil {
 			err = fmt.Errorf("the binding is saved but does not count: %w", self.Err)
 		}
@@ -139,7 +139,7 @@ func (a *app) bindPin(ctx context.Context, keyOrName string) error {
 			return err
 		}
 		key = claimed.String()
-		self, err := home.Standing()
+		self, err := home.Self()
 		if self.Err != nil {
 			warning = self.Err.Error()
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -43,6 +44,14 @@ func listen(t testing.TB, addr string, transport libp2p.Option, opts []libp2p.Op
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = h.Close() })
 	return h
+}
+
+// NodeKey returns a new Ed25519 libp2p key.
+func NodeKey(t testing.TB) crypto.PrivKey {
+	t.Helper()
+	key, _, err := crypto.GenerateEd25519Key(nil)
+	require.NoError(t, err)
+	return key
 }
 
 // Connect has a dial b.

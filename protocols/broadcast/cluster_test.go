@@ -83,9 +83,7 @@ func (c *cluster) populate(n int) *cluster {
 func (c *cluster) invent() *member {
 	signer, err := peerstore.GenerateKey(peerstore.Ed25519)
 	require.NoError(c.t, err)
-	nodeKey, _, err := crypto.GenerateEd25519Key(nil)
-	require.NoError(c.t, err)
-	m := &member{signer: signer, key: signer.Key(), nodeKey: nodeKey, ip: simlink.Addr(len(c.members))}
+	m := &member{signer: signer, key: signer.Key(), nodeKey: hosttest.NodeKey(c.t), ip: simlink.Addr(len(c.members))}
 	c.members = append(c.members, m)
 	return m
 }

@@ -18,13 +18,13 @@ import (
 
 // Limits of a log.
 const (
-	// MaxRecordSize is the largest payload.
+	// MaxRecordSize is the largest payload: 16 MiB.
 	MaxRecordSize = chain.MaxPayload
-	// MaxProofSize is the largest proof.
+	// MaxProofSize is the largest proof: 4 MiB.
 	MaxProofSize = chain.MaxProof
 	// MaxAppendSize bounds the payloads and proofs of one call.
 	MaxAppendSize = 256 << 20
-	// MaxWriters bounds the writers, retired ones included, of a log that is not shared.
+	// MaxWriters bounds the writers, retired ones included, of a log that is not shared: 100.
 	MaxWriters = chain.TermStride
 	// MaxSharedWriters bounds the writers, retired ones included, of a shared log.
 	MaxSharedWriters = 4096
@@ -32,11 +32,11 @@ const (
 
 // Defaults of [Config].
 const (
-	DefaultMaxFollowers   = 16
-	DefaultMaxAbsentSlots = 64
-	DefaultLagCap         = 1 << 30
-	DefaultSlotExpiry     = 24 * time.Hour
-	DefaultTimeout        = 6 * time.Second
+	defaultMaxFollowers   = 16
+	defaultMaxAbsentSlots = 64
+	defaultLagCap         = 1 << 30
+	defaultSlotExpiry     = 24 * time.Hour
+	defaultTimeout        = 6 * time.Second
 )
 
 // Config holds the settings that all logs of a node share. A zero field takes
@@ -53,16 +53,16 @@ type Config struct {
 	// Preferred names followers that displace strangers at a full feeder, as
 	// a log's writers always do. It must not block or call this package.
 	Preferred func(peer.ID) bool
-	// MaxFollowers is how many followers of one log this node streams to.
+	// MaxFollowers is how many followers of one log this node streams to (16).
 	MaxFollowers int
-	// MaxAbsentSlots is how many slots of one log are kept for absent followers.
+	// MaxAbsentSlots is how many slots of one log are kept for absent followers (64).
 	MaxAbsentSlots int
-	// LagCap is how many bytes a slot may lag and still hold records.
+	// LagCap is how many bytes a slot may lag and still hold records (1 GiB).
 	LagCap uint64
-	// SlotExpiry is how long a slot outlives its follower's last visit.
+	// SlotExpiry is how long a slot outlives its follower's last visit (24 h).
 	SlotExpiry time.Duration
 	// Timeout is how long a feeder or follower may be silent, or a feeder may
-	// withhold records. Keep-alives go out once a second, so it is at least 2 s.
+	// withhold records (6 s). Keep-alives go out once a second, so it is at least 2 s.
 	Timeout time.Duration
 
 	fs vfs.FS // tests inject faults here
@@ -77,11 +77,11 @@ func (c Config) withDefaults() (Config, error) {
 	case c.Timeout != 0 && c.Timeout < 2*tick:
 		return c, fmt.Errorf("%w: a timeout of %s would expire between keep-alives: use %s or more", ErrInvalid, c.Timeout, 2*tick)
 	}
-	c.MaxFollowers = cmp.Or(c.MaxFollowers, DefaultMaxFollowers)
-	c.MaxAbsentSlots = cmp.Or(c.MaxAbsentSlots, DefaultMaxAbsentSlots)
-	c.LagCap = cmp.Or(c.LagCap, DefaultLagCap)
-	c.SlotExpiry = cmp.Or(c.SlotExpiry, DefaultSlotExpiry)
-	c.Timeout = cmp.Or(c.Timeout, DefaultTimeout)
+	c.MaxFollowers = cmp.Or(c.MaxFollowers, defaultMaxFollowers)
+	c.MaxAbsentSlots = cmp.Or(c.MaxAbsentSlots, defaultMaxAbsentSlots)
+	c.LagCap = cmp.Or(c.LagCap, defaultLagCap)
+	c.SlotExpiry = cmp.Or(c.SlotExpiry, defaultSlotExpiry)
+	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
 	if c.fs == nil {
 		c.fs = vfs.Default
 		if c.Dir == "" {
@@ -128,8 +128,8 @@ type Retirement struct {
 
 var logName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
-// Validate reports the first mistake in c, as [ErrInvalid].
-func (c LogConfig) Validate() error {
+// Check reports the first mistake in c, as [ErrInvalid].
+func (c LogConfig) Check() error {
 	if !logName.MatchString(c.Name) {
 		return fmt.Errorf("%w: log name %.70q: use 1 to 64 letters, digits, dots, dashes and underscores", ErrInvalid, c.Name)
 	}

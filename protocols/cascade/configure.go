@@ -15,7 +15,7 @@ func (l *Log) Config() LogConfig { return l.view().cfg.clone() }
 // Once the log has a record or a promotion, Shared cannot change and Writers
 // can only grow at its end; anything else is [ErrConfig].
 func (l *Log) Configure(cfg LogConfig) error {
-	if err := cfg.Validate(); err != nil {
+	if err := cfg.Check(); err != nil {
 		return err
 	}
 	if cfg.Name != l.name {

@@ -18,6 +18,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/cascade/internal/store"
 )
 
@@ -63,7 +64,7 @@ func TestPowerLossLosesNothingAcknowledged(t *testing.T) {
 		var appenders sync.WaitGroup
 		for a := range 3 {
 			appenders.Go(func() {
-				for i := 0; sleep(ctx, time.Duration(30+17*a)*time.Millisecond); i++ {
+				for i := 0; wait.Sleep(ctx, time.Duration(30+17*a)*time.Millisecond); i++ {
 					l, record := current.Load(), fmt.Sprint(a, "/", i)
 					if l == nil {
 						continue

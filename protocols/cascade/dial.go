@@ -26,7 +26,7 @@ func (s *Service) dial(ctx context.Context, id peer.ID) (network.Stream, error) 
 			return nil, err
 		}
 	}
-	return s.host.NewStream(network.WithNoDial(ctx, "cascade"), id, ProtocolID)
+	return s.host.NewStream(network.WithNoDial(ctx, "cascade"), id, logProtocol)
 }
 
 // dropIfStale closes a connection that timed out while the peer has another.

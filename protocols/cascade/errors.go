@@ -1,6 +1,10 @@
 package cascade
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/foggara/foggara/internal/stored"
+)
 
 // Errors of this package wrap one of these, and add the cause and the remedy.
 var (
@@ -30,9 +34,9 @@ var (
 	// operating system's error. Nothing acknowledged is lost.
 	ErrStorage = errors.New("cannot write the log to disk")
 	// ErrDamaged is stored data that fails its checksum, digest or seal.
-	ErrDamaged = errors.New("the stored log is damaged")
-	// ErrVersion is a log stored by a newer release. It is left untouched.
-	ErrVersion = errors.New("the log was stored by a newer release")
+	ErrDamaged = stored.ErrDamaged
+	// ErrNewerFormat is a log stored by a newer release. It is left untouched.
+	ErrNewerFormat = stored.ErrNewerFormat
 	// ErrClosed is a call on a closed Service or one of its logs.
 	ErrClosed = errors.New("the log service is closed")
 )

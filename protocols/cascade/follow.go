@@ -11,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 )
 
@@ -87,7 +88,7 @@ func (s *seeker) run(ctx context.Context) {
 		s.setUpstream(ctx, func(up *upstream) {
 			*up = upstream{courted: up.courted, pruned: errors.Is(err, ErrPruned), reason: oneLine(err.Error())}
 		})
-		if !sleep(ctx, pause/2+rand.N(pause/2)) {
+		if !wait.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return
 		}
 	}

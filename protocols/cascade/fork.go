@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 )
@@ -109,7 +110,7 @@ func (l *Log) auditConflicts(ctx context.Context) {
 				l.auditDue.ring()
 			}
 		}
-		if !sleep(ctx, l.svc.cfg.Timeout) {
+		if !wait.Sleep(ctx, l.svc.cfg.Timeout) {
 			return
 		}
 	}

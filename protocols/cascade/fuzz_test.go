@@ -93,7 +93,7 @@ func FuzzState(f *testing.F) {
 			return
 		}
 		if d, err := decodeState(&state); err == nil {
-			require.NoError(t, d.cfg.Validate())
+			require.NoError(t, d.cfg.Check())
 			require.Equal(t, string(state.Starts), string(chain.JoinSeals(d.starts...)))
 			require.Equal(t, string(state.Base), string(chain.JoinSeals(d.base)))
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/heads"
 )
@@ -50,7 +51,7 @@ func (l *Log) announce(ctx context.Context) {
 		if err := l.topic.Announce(raw...); err != nil {
 			logger.Debugw("head not announced", "log", l.name, "err", err)
 		}
-		if !sleep(ctx, announceInterval) {
+		if !wait.Sleep(ctx, announceInterval) {
 			return
 		}
 	}

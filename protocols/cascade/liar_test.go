@@ -29,7 +29,7 @@ type lie struct {
 // lie replaces a relay's feeding, and returns a count of the requests it gets.
 func (n *node) lie(l lie) *atomic.Int32 {
 	var requests atomic.Int32
-	n.host.SetStreamHandler(ProtocolID, func(s network.Stream) {
+	n.host.SetStreamHandler(logProtocol, func(s network.Stream) {
 		defer s.Close()
 		req := request{Hello: &pb.Hello{}, from: s.Conn().RemotePeer()}
 		if frame.Read(s, req.Hello, maxHello) != nil {
@@ -200,7 +200,7 @@ func TestFeederRefusesFalseClaims(t *testing.T) {
 		require.NoError(t, err)
 		at10, at30 := batches[0].Seal, batches[2].Seal
 		hello := func(m *pb.Hello) (network.Stream, pb.Answer) {
-			s, err := cheat.host.NewStream(t.Context(), writer.id, ProtocolID)
+			s, err := cheat.host.NewStream(t.Context(), writer.id, logProtocol)
 			require.NoError(t, err)
 			t.Cleanup(func() { _ = s.Reset() })
 			require.NoError(t, frame.Write(s, m))

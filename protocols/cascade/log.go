@@ -248,7 +248,7 @@ func damageCause(err error) string {
 }
 
 func (l *Log) errDamaged(cause string) error {
-	return fmt.Errorf("log %q: %w: %s: %s to fetch it from other nodes", l.name, ErrDamaged, cause, resyncRemedy)
+	return fmt.Errorf("log %q: the stored log is %w: %s: %s to fetch it from other nodes", l.name, ErrDamaged, cause, resyncRemedy)
 }
 
 func (l *Log) errDiverged(fork *divergence) error {

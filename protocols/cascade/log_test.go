@@ -327,7 +327,7 @@ func TestDamageIsReported(t *testing.T) {
 		want error
 	}{
 		"damaged state": {stateFile, flipMiddle, ErrDamaged},
-		"newer state":   {stateFile, func(b []byte) []byte { b[bytes.IndexByte(b, '\n')+1]++; return b }, ErrVersion},
+		"newer state":   {stateFile, func(b []byte) []byte { b[bytes.IndexByte(b, '\n')+1]++; return b }, ErrNewerFormat},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := stored(t)

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 	"github.com/foggara/foggara/protocols/flow"
@@ -154,7 +155,7 @@ func (r *receiving) sendAcks(ctx context.Context) {
 		at, confirmed := r.viewLocked().prefix(r.tip), r.relay.UpstreamConfirmed()
 		r.mu.Unlock()
 		r.reader.Note(encodeNote(&pb.Ack{Applied: at.Seq, Confirmed: confirmed, Digest: at.Digest[:]}))
-		if !sleep(ctx, ackInterval) {
+		if !wait.Sleep(ctx, ackInterval) {
 			return
 		}
 		select {
@@ -171,7 +172,7 @@ func (r *receiving) sendAcks(ctx context.Context) {
 // counts ticks and not time, so a pause of this process blames nobody.
 func (r *receiving) watchFeeder(ctx context.Context) {
 	var signs, head uint64
-	for silence := time.Duration(0); sleep(ctx, tick); {
+	for silence := time.Duration(0); wait.Sleep(ctx, tick); {
 		if now := r.reports.Load() + r.reader.Progress(); now != signs {
 			signs, silence = now, 0
 		} else if silence += tick; silence >= r.svc.cfg.Timeout {
@@ -191,7 +192,7 @@ func (r *receiving) watchStall(ctx context.Context) {
 	var wanted, lastApplied, lastBytes uint64
 	// quiet counts since enough bytes arrived, and barren since a record did.
 	var quiet, barren time.Duration
-	for sleep(ctx, tick) {
+	for wait.Sleep(ctx, tick) {
 		r.mu.Lock()
 		applied, head, pinned := lastOf(r.tip), r.headLocked(), len(r.cfg.From) > 0
 		r.mu.Unlock()

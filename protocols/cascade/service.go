@@ -20,8 +20,7 @@ import (
 	"github.com/foggara/foggara/protocols/heads"
 )
 
-// ProtocolID is the libp2p protocol between a follower and a feeder.
-const ProtocolID protocol.ID = "/foggara/log/1"
+const logProtocol protocol.ID = "/foggara/log/1"
 
 // Bounds on the requests of all peers together.
 const (
@@ -69,7 +68,7 @@ func New(h host.Host, gossip *heads.Service, cfg Config) (*Service, error) {
 	if err := s.reopen(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	h.SetStreamHandler(ProtocolID, s.handle)
+	h.SetStreamHandler(logProtocol, s.handle)
 	return s, nil
 }
 
@@ -127,7 +126,7 @@ func (s *Service) start(l *Log) error {
 // RetainBytes or Verify, a missing retirement and a shorter list of writers
 // keep what is there. [Log.Configure] replaces it.
 func (s *Service) Open(cfg LogConfig) (*Log, error) {
-	if err := cfg.Validate(); err != nil {
+	if err := cfg.Check(); err != nil {
 		return nil, err
 	}
 	if s.opening.acquire(s.ctx) != nil {
@@ -182,7 +181,7 @@ func (s *Service) Close() error {
 	if closed {
 		return nil
 	}
-	s.host.RemoveStreamHandler(ProtocolID)
+	s.host.RemoveStreamHandler(logProtocol)
 	s.handlers.Wait()
 	var errs []error
 	for _, l := range s.Logs() {

@@ -168,7 +168,7 @@ func decodeState(state *pb.State) (d durable, err error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return d, err
 	}
-	return d, d.cfg.Validate()
+	return d, d.cfg.Check()
 }
 
 // create stores a new log. The state file comes last, and makes it exist.
@@ -200,8 +200,8 @@ func (l *Log) load() error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return errNoState
-	case errors.Is(err, store.ErrVersion):
-		return fmt.Errorf("log %q in %s: %w (%w): run that release", l.name, l.dir, ErrVersion, err)
+	case errors.Is(err, ErrNewerFormat):
+		return fmt.Errorf("log %q in %s: its %w: upgrade foggara", l.name, l.dir, err)
 	case err != nil && !errors.Is(err, store.ErrDamaged):
 		return fmt.Errorf("log %q: read its state: %w", l.name, err)
 	case err == nil:
@@ -210,7 +210,7 @@ func (l *Log) load() error {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("log %q: %w: %s: move %s away and follow the log again", l.name, ErrDamaged, damageCause(err), l.dir)
+		return fmt.Errorf("log %q: the stored log is %w: %s: move %s away and follow the log again", l.name, ErrDamaged, damageCause(err), l.dir)
 	}
 	if state.Network != l.svc.cfg.Network || state.Name != l.name {
 		return fmt.Errorf("%w: %s holds log %q of network %q, and this node is on %q: move it away or use another directory",
@@ -248,7 +248,7 @@ func (l *Log) checkTail(synced uint64) {
 	if v.role() == RoleWriter { // it must not seal those LSNs again
 		l.fork, l.unsaved = &divergence{reason: reason, valid: v.applied()}, true
 	} else {
-		l.fault = fmt.Sprintf("log %q: %s: %s: it fetches the rest again", l.name, ErrDamaged, reason)
+		l.fault = fmt.Sprintf("log %q: the stored log is %s: %s: it fetches the rest again", l.name, ErrDamaged, reason)
 	}
 }
 

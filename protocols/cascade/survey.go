@@ -112,7 +112,7 @@ func (l *Log) otherPeers() []peer.AddrInfo {
 	}
 	h := l.svc.host
 	speakers := slices.DeleteFunc(h.Network().Peers(), func(id peer.ID) bool {
-		p, err := h.Peerstore().FirstSupportedProtocol(id, ProtocolID)
+		p, err := h.Peerstore().FirstSupportedProtocol(id, logProtocol)
 		return err != nil || p == ""
 	})
 	return append(shuffled(onTopic, maxAsked), shuffled(speakers, maxAsked)...)

@@ -2,7 +2,6 @@ package cascade
 
 import (
 	"context"
-	"time"
 )
 
 // semaphore is a lock whose wait a context can end.
@@ -57,15 +56,5 @@ func (s *signal) fire() {
 	if s.ch != nil {
 		close(s.ch)
 		s.ch = nil
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/internal/wait"
 )
 
 func seats(n int) func(*Config) { return func(c *Config) { c.MaxFollowers = n } }
@@ -20,7 +21,7 @@ func (n *node) keepWriting() (stop func()) {
 	ctx, cancel := context.WithCancel(n.c.t.Context())
 	var writing sync.WaitGroup
 	writing.Go(func() {
-		for sleep(ctx, 500*time.Millisecond) {
+		for wait.Sleep(ctx, 500*time.Millisecond) {
 			if _, err := n.Append(context.Background(), payload("a", n.Status().Applied+1)); err != nil {
 				n.c.t.Error(err)
 			}

@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/hosttest"
 )
 
 // numbered returns sorted heads of the given size.
@@ -25,7 +27,7 @@ func numbered(count, size int) []string {
 
 // Other implementations depend on these very bytes.
 func TestWireFormat(t *testing.T) {
-	key := newKey(t)
+	key := hosttest.NodeKey(t)
 	a := signed(t, key, 300, "a", "bc")
 	a.TTL = 5
 	public, err := key.GetPublic().Raw()
@@ -54,11 +56,11 @@ func TestEveryKeyTypeSignsTheLargestAnnouncement(t *testing.T) {
 }
 
 func TestSignatureCoversEveryField(t *testing.T) {
-	key := newKey(t)
+	key := hosttest.NodeKey(t)
 	for name, change := range map[string]func(*Announcement){
 		"network":    func(a *Announcement) { a.Network = "other" },
 		"topic":      func(a *Announcement) { a.Topic = "other" },
-		"origin":     func(a *Announcement) { a.Origin = signed(t, newKey(t), 1).Origin },
+		"origin":     func(a *Announcement) { a.Origin = signed(t, hosttest.NodeKey(t), 1).Origin },
 		"timestamp":  func(a *Announcement) { a.Timestamp++ },
 		"heads":      func(a *Announcement) { a.Heads = headList("ab") },
 		"public key": func(a *Announcement) { a.PublicKey = []byte{1} },
@@ -90,7 +92,7 @@ func TestAttachedKeyMustBeTheOrigins(t *testing.T) {
 }
 
 func TestUnmarshalRefuses(t *testing.T) {
-	key := newKey(t)
+	key := hosttest.NodeKey(t)
 	good := encode(t, signed(t, key, 1, "a"))
 	signature := len(good) - 66
 	for name, tc := range map[string]struct {
@@ -114,8 +116,8 @@ func TestUnmarshalRefuses(t *testing.T) {
 }
 
 func FuzzAnnouncement(f *testing.F) {
-	f.Add(encode(f, signed(f, newKey(f), 1)))
-	f.Add(encode(f, signed(f, newKey(f), 1<<40, "", "a", "b")))
+	f.Add(encode(f, signed(f, hosttest.NodeKey(f), 1)))
+	f.Add(encode(f, signed(f, hosttest.NodeKey(f), 1<<40, "", "a", "b")))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var a Announcement
 		if a.UnmarshalBinary(data) != nil {

@@ -35,12 +35,6 @@ func headList(heads ...string) [][]byte {
 	return out
 }
 
-func newKey(t testing.TB) crypto.PrivKey {
-	key, _, err := crypto.GenerateEd25519Key(nil)
-	require.NoError(t, err)
-	return key
-}
-
 func signed(t testing.TB, key crypto.PrivKey, timestamp uint64, heads ...string) Announcement {
 	a := Announcement{Network: testNetwork, Topic: testTopic, Timestamp: timestamp, Heads: headList(heads...)}
 	require.NoError(t, a.Sign(key))
@@ -106,7 +100,7 @@ type node struct {
 // bare starts a host and gossipsub, but no heads service.
 func (c *cluster) bare(cfg nodeConfig) *node {
 	if cfg.key == nil {
-		cfg.key = newKey(c.t)
+		cfg.key = hosttest.NodeKey(c.t)
 	}
 	if !cfg.ip.IsValid() {
 		cfg.ip = simlink.Addr(len(c.nodes))

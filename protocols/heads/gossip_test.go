@@ -163,7 +163,7 @@ func TestTwoInstancesOfOneKeyKeepToTheRate(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		cfg := nodeConfig{ServiceConfig: ServiceConfig{AnnounceInterval: time.Second}}
 		middle := c.line(2, cfg)
-		cfg.key = newKey(t)
+		cfg.key = hosttest.NodeKey(t)
 		twins := c.addMany(2, cfg)
 		for i, twin := range twins {
 			twin.connect(middle[i])

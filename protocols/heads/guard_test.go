@@ -64,7 +64,7 @@ func TestBadAnnouncementsAreCountedAndDoNotSuppressTheRealOne(t *testing.T) {
 					}
 				}
 
-				key := newKey(t)
+				key := hosttest.NodeKey(t)
 				genuine := signed(t, key, 5, "real")
 				badSignature, later := genuine.clone(), genuine.clone()
 				badSignature.Signature[0]++
@@ -126,7 +126,7 @@ func TestGossipsubForwardsWhatRepairBroughtFirst(t *testing.T) {
 func TestFloodOfOriginsIsBoundedAndSparesTheProtected(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		const bound = 32
-		validator, writer := signed(t, newKey(t), 1, "validator"), signed(t, newKey(t), 1, "writer")
+		validator, writer := signed(t, hosttest.NodeKey(t), 1, "validator"), signed(t, hosttest.NodeKey(t), 1, "writer")
 		cfg := nodeConfig{
 			ServiceConfig: ServiceConfig{MaxOrigins: bound, SeenIDs: 16, Protected: func(p peer.ID) bool { return p == validator.Origin }},
 			topic:         []TopicOption{WithProtected(func(p peer.ID) bool { return p == writer.Origin })},
@@ -143,7 +143,7 @@ func TestFloodOfOriginsIsBoundedAndSparesTheProtected(t *testing.T) {
 		for round := range scaled(16, 6) {
 			var batch [][]byte
 			for range maxPushes {
-				batch = append(batch, encode(t, signed(t, newKey(t), 1<<60, "flood")))
+				batch = append(batch, encode(t, signed(t, hosttest.NodeKey(t), 1<<60, "flood")))
 			}
 			mock.pushRaw(nodes[round%2*2], batch...)
 		}
@@ -245,7 +245,7 @@ func TestOnePeersSubscriptionsAreBounded(t *testing.T) {
 
 // A fuzzed stream reaches the real handler of a node that holds one announcement.
 func FuzzRepairStream(f *testing.F) {
-	key := newKey(f)
+	key := hosttest.NodeKey(f)
 	held, news := signed(f, key, 1, "held"), signed(f, key, 2, "news")
 	var push, exchange scriptedStream
 	require.NoError(f, frame.Write(&push.in, &pb.Open{Network: testNetwork, Topic: testTopic}))

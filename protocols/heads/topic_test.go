@@ -185,7 +185,7 @@ func TestLargeTablesAreExchangedOverTCP(t *testing.T) {
 		require.NoError(t, err)
 		nodes = append(nodes, n.join())
 		for range each {
-			_, err := n.receive("peer", encode(t, signed(t, newKey(t), 1, numbered(4, MaxHeadSize)...)), 0)
+			_, err := n.receive("peer", encode(t, signed(t, hosttest.NodeKey(t), 1, numbered(4, MaxHeadSize)...)), 0)
 			require.NoError(t, err)
 		}
 	}

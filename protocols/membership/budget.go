@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // Waste is counted in Ed25519 signature checks, so the rate is about a seventh
@@ -37,11 +39,11 @@ func (b *budget) enter(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	err := sleep(ctx, time.Until(b.paidAt))
-	if err != nil {
+	if !wait.Sleep(ctx, time.Until(b.paidAt)) {
 		<-b.turn
+		return ctx.Err()
 	}
-	return err
+	return nil
 }
 
 func (b *budget) leave(waste int) {

@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/foggara/foggara/internal/redial"
 	"github.com/foggara/foggara/internal/text"
 )
 
@@ -147,9 +148,7 @@ func dial(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (peer.ID, 
 	if len(transport) > 0 {
 		info.Addrs = append(info.Addrs, transport)
 	}
-	if sw, ok := h.Network().(*swarm.Swarm); ok {
-		sw.Backoff().Clear(id)
-	}
+	redial.Forgive(h, id)
 	if err := h.Connect(network.WithAllowLimitedConn(ctx, "membership"), info); err != nil {
 		step, cause := explainDial(transport, err)
 		return "", &StepError{addr, step, cause}

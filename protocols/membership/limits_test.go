@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
@@ -25,9 +24,7 @@ import (
 
 // cardOf returns the card of a new node that key is bound to.
 func cardOf(t testing.TB, key peerstore.Signer) []byte {
-	nodeKey, _, err := crypto.GenerateEd25519Key(rand.Reader)
-	require.NoError(t, err)
-	store, err := peerstore.Open(peerstore.Config{Network: testNetwork, NodeKey: nodeKey})
+	store, err := peerstore.Open(peerstore.Config{Network: testNetwork, NodeKey: hosttest.NodeKey(t)})
 	require.NoError(t, err)
 	defer store.Close()
 	b, err := peerstore.Bind(key, testNetwork, store.ID())

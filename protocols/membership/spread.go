@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/foggara/foggara/internal/statement"
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // News is offered in rounds. The first follows a change at once. The pause
@@ -60,7 +61,7 @@ func (s *Service) spread() {
 		if len(queue) > 0 {
 			next = time.After(trickleGap)
 		}
-		if sleep(s.ctx, min(minPause+time.Duration(len(urgent))*pausePerOffer, maxPause)) != nil {
+		if !wait.Sleep(s.ctx, min(minPause+time.Duration(len(urgent))*pausePerOffer, maxPause)) {
 			return
 		}
 		select {

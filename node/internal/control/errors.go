@@ -33,7 +33,7 @@ var errorCodes = []struct {
 	{connect.CodeNotFound, []error{peerstore.ErrUnknownName, broadcast.ErrNotFound, cascade.ErrNotFound}},
 	{connect.CodeFailedPrecondition, []error{
 		peerstore.ErrSuperseded, broadcast.ErrUnverified, broadcast.ErrNoBinding, broadcast.ErrLaneBusy,
-		cascade.ErrConfig, cascade.ErrNotWriter, cascade.ErrShared, cascade.ErrDiverged, cascade.ErrVersion,
+		cascade.ErrConfig, cascade.ErrNotWriter, cascade.ErrShared, cascade.ErrDiverged, cascade.ErrNewerFormat,
 	}},
 	{connect.CodeOutOfRange, []error{cascade.ErrGap, cascade.ErrPruned}},
 	{connect.CodeAborted, []error{cascade.ErrConflict, cascade.ErrReplaced}},

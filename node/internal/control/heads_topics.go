@@ -14,8 +14,8 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/foggara/foggara/internal/atomicfile"
+	"github.com/foggara/foggara/internal/stored"
 	"github.com/foggara/foggara/internal/text"
-	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -74,9 +74,9 @@ func parseTopics(data []byte) ([]string, error) {
 	}
 	switch {
 	case saved.Version > topicsVersion:
-		return nil, fmt.Errorf("its %w (version %d): upgrade foggara", peerstore.ErrNewerFormat, saved.Version)
+		return nil, fmt.Errorf("its %w (version %d): upgrade foggara", stored.ErrNewerFormat, saved.Version)
 	case err != nil || saved.Version < 1:
-		return nil, errors.New("the list of topics is damaged: delete it, and each topic is joined again on its next use")
+		return nil, fmt.Errorf("the list of topics is %w: delete it, and each topic is joined again on its next use", stored.ErrDamaged)
 	}
 	slices.Sort(saved.Topics)
 	return slices.Compact(saved.Topics), nil

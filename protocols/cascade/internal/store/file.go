@@ -10,6 +10,8 @@ import (
 	"io/fs"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/foggara/foggara/internal/stored"
 )
 
 // A state file is stateMagic, a version byte, the CRC-32 of the rest, and the
@@ -20,9 +22,6 @@ const (
 	stateHeader  = len(stateMagic) + 1 + crc32.Size
 	maxState     = 64 << 20
 )
-
-// ErrVersion is a state file of a newer release.
-var ErrVersion = errors.New("newer format")
 
 // WriteState replaces a state file, durably and all at once.
 func WriteState(disk vfs.FS, path string, state []byte) error {
@@ -46,7 +45,7 @@ func ReadState(disk vfs.FS, path string) ([]byte, error) {
 	case len(b) < stateHeader || string(b[:len(stateMagic)]) != stateMagic:
 		return nil, fmt.Errorf("%w: %s is not a log's state file", ErrDamaged, path)
 	case b[len(stateMagic)] > stateVersion:
-		return nil, fmt.Errorf("%w: version %d, this release reads %d", ErrVersion, b[len(stateMagic)], stateVersion)
+		return nil, fmt.Errorf("%w (version %d, and this one reads %d)", stored.ErrNewerFormat, b[len(stateMagic)], stateVersion)
 	case b[len(stateMagic)] == 0 || binary.BigEndian.Uint32(b[stateHeader-crc32.Size:]) != crc32.ChecksumIEEE(b[stateHeader:]):
 		return nil, fmt.Errorf("%w: %s fails its checksum", ErrDamaged, path)
 	}

@@ -1,0 +1,18 @@
+// Package wait has a sleep that a context can end.
+package wait
+
+import (
+	"context"
+	"time"
+)
+
+// Sleep pauses for d, or until ctx ends, and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
