@@ -62,7 +62,7 @@ func TestEveryValueHasItsLine(t *testing.T) {
 
 func TestMistakesNameLineAndRemedy(t *testing.T) {
 	for data, want := range map[string]string{
-		"\nnme = 1":                 `f.toml:2: unknown key "nme": remove it, or use one of items, name, table, tags`,
+		"\nnme = 1":                  `f.toml:2: unknown key "nme": remove it, or use one of items, name, table, tags`,
 		"[table]\ncuont = 1":         `f.toml:2: unknown key "table.cuont": remove it, or use one of count, on`,
 		"[tabel]\ncount = 1":         `f.toml:1: unknown key "tabel"`,
 		"[[items]]\n\ntags = []":     `f.toml:3: unknown key "items.tags": move tags above the first [table]`,

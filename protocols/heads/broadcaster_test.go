@@ -52,7 +52,7 @@ func requireDrop(t *testing.T, b *Broadcaster, a Announcement, reason DropReason
 }
 
 func TestEventKindsPrintTheirNames(t *testing.T) {
-	require.Equal(t, "[kind(0) send received dropped kind(4)]", fmt.Sprint([]EventKind{0, Send, Received, Dropped, 4}))
+	require.Equal(t, "kind(0) send received dropped kind(4)", fmt.Sprint(EventKind(0), Send, Received, Dropped, EventKind(4)))
 }
 
 func TestPeersAreSortedAndDistinct(t *testing.T) {

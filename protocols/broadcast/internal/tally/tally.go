@@ -50,10 +50,10 @@ func Check(ctx context.Context, lane uint8, size int) error {
 func Broadcast(targets []peerstore.Key, send func(peerstore.Key) error) Result {
 	result := Result{Attempted: len(targets)}
 	distinct(targets, func(key peerstore.Key) {
-		switch send(key) { //nolint:errorlint // never wrapped, and this is the hot path
+		switch send(key) {
 		case nil:
 			result.Delivered++
-		case ErrUnreachable, ErrQueueFull:
+		case ErrUnreachable, ErrQueueFull: //nolint:errorlint // never wrapped, and this is the hot path
 			if result.FailedValidators == nil {
 				result.FailedValidators = make([]peerstore.Key, 0, len(targets)-result.Delivered)
 			}
