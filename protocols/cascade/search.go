@@ -26,12 +26,13 @@ type link struct {
 // search is what the peers said in one search for a feeder.
 type search struct {
 	*seeker
-	offers  []*reply // willing, but demoted or cut off from the writer
-	pruned  []*reply // each with a verified base
-	climbed bool
-	full    bool  // some node has the next record, and no room
-	writer  bool  // some writer answered
-	refusal error // the first failure, which is the likeliest feeder's
+	offers   []*reply // willing, but demoted or cut off from the writer
+	pruned   []*reply // each with a verified base
+	climbed  bool
+	full     []peer.ID // each has the next record, and no room
+	stranded bool      // only full nodes have the next record
+	writer   bool      // some writer answered
+	refusal  error     // the first failure, which is the likeliest feeder's
 }
 
 // find returns a link to a feeder, or why there is none.
@@ -57,12 +58,18 @@ func (s *seeker) find(ctx context.Context) (*link, error) {
 	for i := 0; found == nil && i < len(q.offers); i++ {
 		found, _ = q.attach(ctx, q.offers[i].from, false)
 	}
+	q.stranded = len(q.pruned) > 0 && s.view().tip != nil
+	for _, id := range q.full {
+		if found == nil && q.stranded {
+			found, _ = q.attach(ctx, id, false)
+		}
+	}
 	switch {
 	case found != nil:
 		return found, nil
 	case len(q.pruned) > 0 && s.view().tip == nil:
 		return q.attachAtOldest(ctx)
-	case len(q.pruned) > 0 && !q.full:
+	case len(q.pruned) > 0 && len(q.full) == 0:
 		return nil, ErrPruned
 	}
 	return nil, cmp.Or(q.refusal, errors.New("no reachable peer gets this log from a writer"))
@@ -127,7 +134,7 @@ func (q *search) note(ctx context.Context, r *reply, err error) {
 	q.writer = q.writer || r.rooted && v.cfg.active(r.from)
 	switch r.answer {
 	case pb.Answer_ANSWER_FULL:
-		q.full = true
+		q.full = append(without(q.full, r.from), r.from)
 	case pb.Answer_ANSWER_PRUNED:
 		if lastOf(r.base) > v.applied() && v.starts.Admits(r.base) && v.authorize(r.base) == nil {
 			q.pruned = append(q.pruned, r)
@@ -144,7 +151,7 @@ func (q *search) note(ctx context.Context, r *reply, err error) {
 func (q *search) attach(ctx context.Context, id peer.ID, oldest bool) (*link, *reply) {
 	q.court(ctx, id)
 	hello, v := q.hello(pb.Op_OP_FOLLOW)
-	hello.Oldest = oldest
+	hello.Oldest, hello.Stranded = oldest, q.stranded
 	stream, r, err := q.call(ctx, id, hello)
 	if err == nil && r.refusal() == nil {
 		return &link{reply: r, stream: stream, at: v.prefix(v.tip)}, r

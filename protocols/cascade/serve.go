@@ -134,6 +134,11 @@ func (l *Log) seat(v view, req request, start uint64, session *feeding) pb.Answe
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	displaced, room := l.seatLocked(req.from, preferred)
+	// Without the spare seat, records that only this node has kept would never
+	// reach the follower that it keeps them for.
+	if !room && req.Stranded && session != nil && l.seatedLocked() <= l.svc.cfg.MaxFollowers {
+		displaced, room, session.lent, session.lentUntil = "", true, true, v.applied()
+	}
 	switch path := l.upstream.path; {
 	case l.fork != nil || l.resyncs != v.resyncs || start < lastOf(l.base):
 		return pb.Answer_ANSWER_UNAVAILABLE // the log changed since v

@@ -27,6 +27,9 @@ type feeding struct {
 	stop  context.CancelFunc
 	sent  uint64
 	heard time.Time
+	// A spare seat is lent until the follower has applied lentUntil.
+	lent      bool
+	lentUntil uint64
 }
 
 // placeLocked sets a follower's slot to what it may hold, and reports whether
@@ -88,6 +91,15 @@ func (l *Log) seatLocked(id peer.ID, preferred bool) (displaced peer.ID, ok bool
 		return "", true
 	}
 	return displaced, preferred && displaced != ""
+}
+
+func (l *Log) seatedLocked() (seated int) {
+	for _, f := range l.followers {
+		if f.session != nil {
+			seated++
+		}
+	}
+	return seated
 }
 
 func (l *Log) preferred(v view, id peer.ID) bool {
@@ -153,6 +165,11 @@ func (l *Log) acknowledge(id peer.ID, session *feeding, ack *pb.Ack) error {
 	if l.placeLocked(id) {
 		f.stored = false
 		l.saveDue.ring()
+	}
+	if session.lent && ack.Applied >= session.lentUntil {
+		if session.lent = false; l.seatedLocked() > l.svc.cfg.MaxFollowers {
+			l.leaveLocked(id)
+		}
 	}
 	return nil
 }

@@ -132,6 +132,26 @@ func TestPreferredFollowerDisplacesAStranger(t *testing.T) {
 	})
 }
 
+func TestFullFeederLendsASeatForRecordsThatOnlyItHas(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer(seats(1))
+		absent := c.joined(writer)
+		writer.write("a", 10)
+		writer.confirms(10)
+		converge(writer, absent)
+		absent.crash()
+		sibling := c.joined(writer)
+		writer.write("a", 100)
+		converge(writer, sibling)
+		require.EqualValues(t, 101, sibling.prune(100).First)
+
+		absent.start().connect(writer).fedBy(sibling)
+		absent.holds("a", 1, 100)
+		writer.confirms(100)
+		require.Equal(t, writer.id, sibling.Status().Feeder)
+	})
+}
+
 func TestOldSlotIsReleasedWhenItsFeederReturns(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		writer := c.writer()

@@ -187,7 +187,11 @@ type Hello struct {
 	// The sender has no record, and accepts a start at the feeder's oldest one.
 	Oldest bool `protobuf:"varint,6,opt,name=oldest,proto3" json:"oldest,omitempty"`
 	// For OP_FETCH: an LSN that the batch must hold.
-	Lsn           uint64 `protobuf:"varint,7,opt,name=lsn,proto3" json:"lsn,omitempty"`
+	Lsn uint64 `protobuf:"varint,7,opt,name=lsn,proto3" json:"lsn,omitempty"`
+	// For OP_FOLLOW: every node with room has pruned the sender's next record. A
+	// full feeder then lends one spare seat, and ends the stream once the sender
+	// has the records that existed when it asked.
+	Stranded      bool `protobuf:"varint,8,opt,name=stranded,proto3" json:"stranded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +273,13 @@ func (x *Hello) GetLsn() uint64 {
 		return x.Lsn
 	}
 	return 0
+}
+
+func (x *Hello) GetStranded() bool {
+	if x != nil {
+		return x.Stranded
+	}
+	return false
 }
 
 // Answers a Hello.
@@ -549,7 +560,7 @@ var File_protocols_cascade_internal_pb_cascade_proto protoreflect.FileDescriptor
 
 const file_protocols_cascade_internal_pb_cascade_proto_rawDesc = "" +
 	"\n" +
-	"+protocols/cascade/internal/pb/cascade.proto\x12\x12foggara.cascade.v1\"\xb3\x01\n" +
+	"+protocols/cascade/internal/pb/cascade.proto\x12\x12foggara.cascade.v1\"\xcf\x01\n" +
 	"\x05Hello\x12&\n" +
 	"\x02op\x18\x01 \x01(\x0e2\x16.foggara.cascade.v1.OpR\x02op\x12\x10\n" +
 	"\x03log\x18\x02 \x01(\fR\x03log\x12\x10\n" +
@@ -557,7 +568,8 @@ const file_protocols_cascade_internal_pb_cascade_proto_rawDesc = "" +
 	"\x06starts\x18\x04 \x01(\fR\x06starts\x12\x1c\n" +
 	"\tconfirmed\x18\x05 \x01(\x04R\tconfirmed\x12\x16\n" +
 	"\x06oldest\x18\x06 \x01(\bR\x06oldest\x12\x10\n" +
-	"\x03lsn\x18\a \x01(\x04R\x03lsn\"\xed\x01\n" +
+	"\x03lsn\x18\a \x01(\x04R\x03lsn\x12\x1a\n" +
+	"\bstranded\x18\b \x01(\bR\bstranded\"\xed\x01\n" +
 	"\x05Reply\x122\n" +
 	"\x06answer\x18\x01 \x01(\x0e2\x1a.foggara.cascade.v1.AnswerR\x06answer\x122\n" +
 	"\x06report\x18\x02 \x01(\v2\x1a.foggara.cascade.v1.ReportR\x06report\x12\x16\n" +
