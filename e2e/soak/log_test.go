@@ -50,6 +50,9 @@ func startLog(busy context.Context, s *soak, retains bool) *history {
 			h.append(ctx, log, 1+rng.IntN(4))
 		}
 	})
+	// An empty follower may start at any record. One that has the first must get them all.
+	h.append(busy, logOf(s, writer), 1)
+	s.await(settleLimit, "the first record", h.disagreement)
 	return h
 }
 
