@@ -44,7 +44,7 @@ var fanoutCase = benchCase{
 		return fmt.Sprintf("One validator sends to %d as fast as they receive.", p.fanout)
 	},
 	trials: func(p plan) (trials []trial) {
-		for _, c := range messageContenders() {
+		for _, c := range append(messageContenders(), foggaraAllocating(tcpTransport)) {
 			trials = append(trials, messageTrial(c, star(p.fanout), deliveriesColumn, (*traffic).throughput, p.Duration))
 		}
 		return trials

@@ -25,6 +25,8 @@ type cluster struct {
 	topology
 	nodes []*node.Node
 	keys  []peerstore.Key
+	// allocate gives each payload memory of its own, in place of a reused buffer.
+	allocate bool
 }
 
 // newCluster starts the nodes, unconnected. A node's validator set is itself and
@@ -117,11 +119,15 @@ func (c *cluster) receive(ctx context.Context, e *env, to int, handle func(broad
 	if err != nil {
 		return err
 	}
+	var buf []byte
+	if !c.allocate {
+		buf = make([]byte, 64*messageSize)
+	}
 	e.spawn(func() error {
 		defer consumer.Close()
-		batch := make([]broadcast.Received, 256)
+		batch := make([]broadcast.Received, 64)
 		for {
-			n, err := consumer.ReceiveBatch(ctx, batch)
+			n, err := consumer.ReceiveInto(ctx, batch, buf)
 			if err != nil {
 				return err
 			}
@@ -159,15 +165,21 @@ func (c *cluster) carry(ctx context.Context, e *env, deliver deliverFunc) (sendF
 	}, nil
 }
 
-func foggara(t transport) contender {
+func foggara(t transport) contender { return foggaraReceiving(t, "", false) }
+
+// foggaraAllocating receives as Receive and ReceiveBatch do.
+func foggaraAllocating(t transport) contender { return foggaraReceiving(t, ", allocating", true) }
+
+func foggaraReceiving(t transport, variant string, allocate bool) contender {
 	start := func(ctx context.Context, e *env, topo topology, deliver deliverFunc) (sendFunc, error) {
 		c, err := startCluster(ctx, e, t, topo, nil)
 		if err != nil {
 			return nil, err
 		}
+		c.allocate = allocate
 		return c.carry(ctx, e, deliver)
 	}
-	return contender{name: "Foggara, " + t.name, window: fullWindow, start: start}
+	return contender{name: "Foggara, " + t.name + variant, window: fullWindow, start: start}
 }
 
 // openLog opens, on node i, the log that the first node writes. A follower is pinned to feeder.

@@ -157,7 +157,7 @@ func (r *result) rivalWins() (wins []string, compared bool) {
 func onOtherTransport(ours, theirs string) bool {
 	for _, t := range transports {
 		if theirs == bare(t).name {
-			return ours != foggara(t).name
+			return !strings.HasPrefix(ours, foggara(t).name)
 		}
 	}
 	return false

@@ -108,7 +108,7 @@ func (b *inboxes) stop() {
 
 // take fills into from the given lanes, urgent first. It needs mu, and releases
 // it while it copies a bulk message.
-func (b *inboxes) take(lanes [tally.Lanes]bool, into []Received) (n int) {
+func (b *inboxes) take(lanes [tally.Lanes]bool, into []Received, buf []byte) (n int) {
 	for lane, wanted := range lanes {
 		if !wanted {
 			continue
@@ -125,7 +125,10 @@ func (b *inboxes) take(lanes [tally.Lanes]bool, into []Received) (n int) {
 				in.listed = true
 				b.mu.Unlock()
 			}
-			payload, peering, waited := in.Take()
+			payload, peering, waited := in.Take(buf)
+			if len(payload) <= len(buf) {
+				buf = buf[len(payload):]
+			}
 			if aside {
 				b.mu.Lock()
 				in.listed = false

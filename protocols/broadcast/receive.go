@@ -13,7 +13,7 @@ type Received struct {
 	// From is the sender's verified key.
 	From peerstore.Key
 	Lane Lane
-	// Payload is the receiver's to keep.
+	// Payload is the receiver's to keep, unless it lent the memory to ReceiveInto.
 	Payload []byte
 	// Peering is the number of the peering that brought it, as in its Up event.
 	// Where it changes for one sender, messages may be missing.
@@ -26,7 +26,7 @@ type Received struct {
 // returns an error.
 func (s *Service) Receive(ctx context.Context) (Received, error) {
 	var one [1]Received
-	_, err := s.inboxes.receive(ctx, nil, one[:])
+	_, err := s.inboxes.receive(ctx, nil, one[:], nil)
 	return one[0], err
 }
 
@@ -76,7 +76,14 @@ func (c *Consumer) Receive(ctx context.Context) (Received, error) {
 // ReceiveBatch waits for one message, and then takes those that are waiting,
 // up to len(into). It takes none when it returns an error.
 func (c *Consumer) ReceiveBatch(ctx context.Context, into []Received) (int, error) {
-	return c.inboxes.receive(ctx, c, into)
+	return c.ReceiveInto(ctx, into, nil)
+}
+
+// ReceiveInto is ReceiveBatch without an allocation for each message. The
+// payloads lie in buf, so they last only until the caller reuses it. One that
+// does not fit in the rest of buf gets new memory.
+func (c *Consumer) ReceiveInto(ctx context.Context, into []Received, buf []byte) (int, error) {
+	return c.inboxes.receive(ctx, c, into, buf)
 }
 
 // Close frees the lanes. Messages that were not received stay in their inboxes.
@@ -96,7 +103,7 @@ func (c *Consumer) Close() {
 }
 
 // receive serves a Consumer, or Service.Receive if c is nil.
-func (b *inboxes) receive(ctx context.Context, c *Consumer, into []Received) (n int, err error) {
+func (b *inboxes) receive(ctx context.Context, c *Consumer, into []Received, buf []byte) (n int, err error) {
 	lanes, closed := [tally.Lanes]bool{true, true}, b.closed
 	if c != nil {
 		lanes, closed = c.lanes, c.closed
@@ -105,7 +112,7 @@ func (b *inboxes) receive(ctx context.Context, c *Consumer, into []Received) (n 
 	defer b.mu.Unlock()
 	for {
 		if err = b.mayReceive(ctx, c, closed); err == nil {
-			n = b.take(lanes, into)
+			n = b.take(lanes, into, buf)
 		}
 		if err != nil || n > 0 || len(into) == 0 {
 			break

@@ -185,6 +185,28 @@ func TestALaneHasOneConsumer(t *testing.T) {
 	})
 }
 
+func TestReceiveIntoUsesTheBufferWhileItLasts(t *testing.T) {
+	simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
+		from, to := c.mesh()[0], c.members[1]
+		payloads := []string{"ab", "", "too long", "cd", "ef"}
+		for _, payload := range payloads {
+			require.NoError(t, from.SendToValidator(t.Context(), to.key, Message{Payload: []byte(payload)}))
+		}
+		time.Sleep(time.Second)
+		consumer, err := to.Consume()
+		require.NoError(t, err)
+		batch, buf := make([]Received, 8), []byte("-----")
+		n, err := consumer.ReceiveInto(t.Context(), batch, buf)
+		require.NoError(t, err)
+		require.Equal(t, len(payloads), n)
+		_ = append(batch[0].Payload, '!') // must not reach its neighbour
+		for i, payload := range payloads {
+			require.Equal(t, payload, string(batch[i].Payload))
+		}
+		require.Equal(t, "abcd-", string(buf))
+	})
+}
+
 func TestConcurrentReceiversAllWake(t *testing.T) {
 	simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
 		from, to := c.mesh()[0], c.members[1]

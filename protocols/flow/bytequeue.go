@@ -66,25 +66,33 @@ func (q *byteQueue) ReadByte() (byte, error) {
 	return b, nil
 }
 
-// takeItem removes the first item, which must be whole, and returns a copy.
-func (q *byteQueue) takeItem() []byte {
+// takeItem removes the first item, which must be whole, and returns a copy:
+// in buf if it fits, else in new memory.
+func (q *byteQueue) takeItem(buf []byte) []byte {
 	front := q.front(q.len)
 	length, n := binary.Uvarint(front)
 	if n > 0 && int(length) <= len(front)-n {
 		data := front[n : n+int(length)]
-		item := make([]byte, len(data))
+		item := carve(buf, len(data))
 		copy(item, data)
 		q.skip(n + len(data))
 		return item
 	}
 	length, _ = binary.ReadUvarint(q)
-	item := make([]byte, length)
+	item := carve(buf, int(length))
 	for have := 0; have < len(item); {
 		n := copy(item[have:], q.front(len(item)-have))
 		q.skip(n)
 		have += n
 	}
 	return item
+}
+
+func carve(buf []byte, size int) []byte {
+	if buf == nil || size > len(buf) {
+		return make([]byte, size)
+	}
+	return buf[:size:size]
 }
 
 // truncate keeps the first n bytes.

@@ -55,16 +55,17 @@ func NewInbox(size int, onReady func()) *Inbox {
 	return &Inbox{size: max(size, minBuffer), onReady: onReady}
 }
 
-// Take removes the oldest item, which the caller may keep, and frees its
-// credit. It returns the Tag of the Reader that brought it, and how many items
-// waited before the call: with 0, nothing was taken.
-func (in *Inbox) Take() (item []byte, tag uint64, waited int) {
+// Take removes the oldest item and frees its credit. The item is copied to the
+// start of buf if it fits there, and else to new memory. Take also returns the
+// Tag of the Reader that brought it, and how many items waited before the call:
+// with 0, nothing was taken.
+func (in *Inbox) Take(buf []byte) (item []byte, tag uint64, waited int) {
 	in.mu.Lock()
 	if waited = int(in.stats.Waiting.Items); waited == 0 {
 		in.mu.Unlock()
 		return nil, 0, 0
 	}
-	item = in.bytes.takeItem()
+	item = in.bytes.takeItem(buf)
 	in.stats.Waiting.Items--
 	in.stats.Waiting.Bytes -= uint64(len(item))
 	tag = in.runs[0].tag

@@ -121,7 +121,7 @@ func (r *Reader) Next(ctx context.Context) ([]byte, error) {
 
 // TryNext returns an item if one waits.
 func (r *Reader) TryNext() ([]byte, bool) {
-	item, _, waited := r.cfg.Inbox.Take()
+	item, _, waited := r.cfg.Inbox.Take(nil)
 	if waited > 1 {
 		r.wake() // for another caller of Next
 	}

@@ -133,10 +133,10 @@ func TestAnInboxKeepsWholeItemsAcrossStreams(t *testing.T) {
 		time.Sleep(time.Second)
 		require.EqualValues(t, 40_000-20_003, r.Progress(), "a new stream gains no room")
 
-		item, tag, waited := inbox.Take()
+		item, tag, waited := inbox.Take(nil)
 		require.Equal(t, []int{20_000, 1, 1}, []int{len(item), int(tag), waited})
 		time.Sleep(time.Second)
-		item, tag, _ = inbox.Take()
+		item, tag, _ = inbox.Take(nil)
 		require.Equal(t, []int{25_000, 2}, []int{bytes.Count(item, []byte{7}), int(tag)})
 	})
 }
