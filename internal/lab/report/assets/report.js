@@ -1,14 +1,18 @@
 "use strict";
 
-const result = JSON.parse(document.getElementById("result").textContent);
+/** @type {Result} */
+const result = JSON.parse(document.getElementById("result")?.textContent ?? "");
 // The Okabe-Ito palette, which readers with colour blindness can tell apart.
+/** @type {Record<string, string>} */
 const colours = { urgent: "#0072b2", bulk: "#d55e00", log: "#009e73", heads: "#cc79a7" };
 const grey = "#5a6475";
 const grid = { left: 56, right: 24, top: 46, bottom: 24 };
+/** @param {unknown} value */
 const round = (value) => (typeof value === "number" ? String(Number(value.toPrecision(4))) : "-");
 
 // draw fills the element with this id, if the page has one. Tooltips are drawn
 // as rich text, never as HTML, so a name from the scenario stays text.
+/** @param {string} id @param {() => object} makeOption */
 function draw(id, makeOption) {
   const element = document.getElementById(id);
   if (!element) return;
@@ -18,11 +22,13 @@ function draw(id, makeOption) {
   new ResizeObserver(() => chart.resize()).observe(element);
 }
 
+/** @param {string} name @param {Point[]} data @param {object} more */
 function line(name, data, more) {
   return { type: "line", name, data, showSymbol: data.length === 1, ...more };
 }
 
 // overTime puts series on the run's time axis, with the faults marked.
+/** @param {object} yAxis @param {object[]} series @param {object} [more] */
 function overTime(yAxis, series, more) {
   const labels = new Map();
   for (const event of result.events) {
@@ -48,10 +54,12 @@ function overTime(yAxis, series, more) {
 const slowest = Math.max(...result.latency.map((l) => l.maxMs));
 const fastest = Math.min(...result.latency.map((l) => l.p50Ms));
 const latencyScale = fastest > 0 && slowest > 30 * fastest ? "log" : "value";
+/** @param {number} ms */
 const plottable = (ms) => (latencyScale === "log" ? Math.max(ms, 0.01) : ms);
 const channels = { top: 0, right: 0, icon: "roundRect", itemHeight: 4, itemWidth: 16, data: result.latency.map((l) => l.channel) };
 
 // windowed breaks the line where deliveries stopped for longer than usual.
+/** @param {Latency} latency @param {"p50Ms" | "p99Ms"} field */
 function windowed(latency, field) {
   const gaps = latency.windows.slice(1).map((w, i) => w.at - latency.windows[i].at);
   const usual = gaps.toSorted((a, b) => a - b)[gaps.length >> 1];
@@ -75,7 +83,7 @@ draw("latency", () =>
 draw("distribution", () => ({
   legend: channels,
   grid: { ...grid, top: 26 },
-  tooltip: { trigger: "axis", renderMode: "richText", confine: true, axisPointer: { axis: "y" }, formatter: (points) =>
+  tooltip: { trigger: "axis", renderMode: "richText", confine: true, axisPointer: { axis: "y" }, formatter: (/** @type {Hover[]} */ points) =>
     points.map((p) => `${p.seriesName} p${p.value[1]}: ${round(p.value[0])} ms`).join("\n") },
   xAxis: { type: latencyScale, axisLabel: { formatter: "{value} ms" } },
   yAxis: { type: "value", max: 100, axisLabel: { formatter: "{value}%" } },
@@ -93,6 +101,7 @@ draw("reachability", () =>
 draw("lag", () => {
   const names = result.nodes.map((n) => n.name).filter((name) => result.lag.some((l) => name in l.records));
   const series = names.map((name) => line(name, result.lag.map((l) => [l.at, l.records[name] ?? null]), { lineStyle: { width: 1.2 } }));
+  /** @param {Hover[]} points */
   const formatter = (points) => points.filter((p) => p.value[1] !== null).toSorted((a, b) => b.value[1] - a.value[1])
     .slice(0, 8).map((p) => `${p.seriesName}: ${p.value[1]}`).join("\n");
   return overTime({ name: "records behind the writer", minInterval: 1 }, series, {
@@ -102,8 +111,10 @@ draw("lag", () => {
 });
 
 // forest returns the writer's tree, with whatever is cut off from it in red.
+/** @param {Tree} tree */
 function forest(tree) {
   const left = new Set(result.nodes.map((n) => n.name).filter((name) => name in tree.feeders));
+  /** @type {(name: string, color: string) => Branch} */
   const grow = (name, color) => {
     left.delete(name);
     const fed = [...left].filter((other) => tree.feeders[other] === name);
