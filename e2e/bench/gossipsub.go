@@ -21,7 +21,7 @@ var (
 	gossipDefault = gossipsub("Gossipsub, default", 32, nil)
 	// Gossipsub writes each message by itself, so a larger window only makes a sample longer.
 	gossipTuned = gossipsub("Gossipsub, tuned", 128, []pubsub.SubOpt{pubsub.WithBufferSize(tunedQueue)},
-		pubsub.WithMessageSignaturePolicy(pubsub.LaxNoSign), //nolint:staticcheck // unsigned, and still identified by author and number
+		pubsub.WithMessageSignaturePolicy(pubsub.LaxNoSign), // unsigned, and still identified by author and number
 		pubsub.WithFloodPublish(true), pubsub.WithPeerOutboundQueueSize(tunedQueue), pubsub.WithValidateQueueSize(tunedQueue))
 )
 
