@@ -57,7 +57,8 @@ func (n *Node) keepConnected(ctx context.Context, id peer.ID, addr multiaddr.Mul
 			}
 			if err := n.Connect(ctx, addr); err != nil {
 				failures, last = failures+1, time.Now()
-				if ctx.Err() == nil {
+				// One failure says little: another of the peer's addresses may be answering.
+				if ctx.Err() == nil && failures > 1 {
 					n.warnings.set(topic, "a bootstrap peer is missing, still trying: "+err.Error())
 				}
 				continue
