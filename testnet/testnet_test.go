@@ -71,6 +71,9 @@ var vote = broadcast.Message{Payload: []byte("vote")}
 
 func TestLinksApplyPerDirection(t *testing.T) {
 	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
+		// A peering's first messages also wait for its lanes to open.
+		transit(t, net, "v0", "v1", vote)
+		transit(t, net, "v1", "v0", vote)
 		require.NoError(t, net.SetLink("v1", "v0", testnet.Link{Latency: 150 * time.Millisecond}))
 		require.InEpsilon(t, wan.Latency, transit(t, net, "v0", "v1", vote), 0.1)
 		require.InEpsilon(t, 150*time.Millisecond, transit(t, net, "v1", "v0", vote), 0.1)
