@@ -61,6 +61,14 @@ func transit(t *testing.T, net *testnet.Net, from, to string, message broadcast.
 	return time.Since(began)
 }
 
+// openLanes waits for the lanes between v0 and v1, which open up to a round
+// trip after their peering is up.
+func openLanes(t *testing.T, net *testnet.Net) {
+	t.Helper()
+	transit(t, net, "v0", "v1", vote)
+	transit(t, net, "v1", "v0", vote)
+}
+
 func sampleLog(t *testing.T, net *testnet.Net, name string) *cascade.Log {
 	log, err := net.Node(name).Logs().Log(testnet.LogName)
 	require.NoError(t, err)
@@ -71,9 +79,7 @@ var vote = broadcast.Message{Payload: []byte("vote")}
 
 func TestLinksApplyPerDirection(t *testing.T) {
 	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
-		// A peering's first messages also wait for its lanes to open.
-		transit(t, net, "v0", "v1", vote)
-		transit(t, net, "v1", "v0", vote)
+		openLanes(t, net)
 		require.NoError(t, net.SetLink("v1", "v0", testnet.Link{Latency: 150 * time.Millisecond}))
 		require.InEpsilon(t, wan.Latency, transit(t, net, "v0", "v1", vote), 0.1)
 		require.InEpsilon(t, 150*time.Millisecond, transit(t, net, "v1", "v0", vote), 0.1)
@@ -102,6 +108,7 @@ func TestPartitionSeparatesTheRestAndHeals(t *testing.T) {
 
 func TestCutIsOneWay(t *testing.T) {
 	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
+		openLanes(t, net)
 		require.NoError(t, net.Cut("v0", "v1"))
 		transit(t, net, "v1", "v0", vote)
 		hosttest.Eventually(t, 10*time.Second, "v1 misses v0", func() bool { return !reaches(net, "v1", "v0") })
