@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
 )
@@ -222,7 +223,7 @@ func (l *link) accept(ctx context.Context, stream network.Stream, hello *pb.Hell
 	early := firstPause - time.Since(l.upAt)
 	s.mu.Unlock()
 	if early > 0 {
-		sleep(ctx, early)
+		wait.Sleep(ctx, early)
 	}
 
 	// Of two crossed hellos, that of the lower peer ID wins. It gets only a

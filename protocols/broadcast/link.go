@@ -17,6 +17,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/redial"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
 	"github.com/foggara/foggara/protocols/flow"
@@ -180,7 +181,7 @@ func (l *link) dial() {
 // would be dialled without end.
 func (l *link) rest(d time.Duration) {
 	over := time.After(d)
-	sleep(l.s.ctx, min(d, firstPause))
+	wait.Sleep(l.s.ctx, min(d, firstPause))
 	for {
 		select {
 		case conn := <-l.arrived:
@@ -192,13 +193,6 @@ func (l *link) rest(d time.Duration) {
 		case <-l.s.ctx.Done():
 		}
 		return
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }
 
