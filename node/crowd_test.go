@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -166,14 +165,6 @@ func TestIdleSocketsKeepNoValidatorOut(t *testing.T) {
 	require.Equal(t, refused, n.limits.Stats().RefusedHandshakes)
 }
 
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // the second empties sync.Pool
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestMisbehavingPeerCostsLittle(t *testing.T) {
 	announce := func(size uint64) func(network.Stream) {
 		return func(s network.Stream) { _, _ = s.Write(append(binary.AppendUvarint(nil, size), 0)) }
@@ -212,7 +203,7 @@ func TestMisbehavingPeerCostsLittle(t *testing.T) {
 				n, honest, rogue := start(t, configs[0]), start(t, configs[1]), start(t, configs[2])
 				awaitMesh(t, 2*time.Second, n, honest)
 				time.Sleep(time.Second)
-				check, before := requireNoDown(t, honest), liveHeap()
+				check, before := requireNoDown(t, honest), hosttest.LiveHeap()
 
 				protocols := n.Host().Mux().Protocols()
 				require.GreaterOrEqual(t, len(protocols), 10)
@@ -224,7 +215,7 @@ func TestMisbehavingPeerCostsLittle(t *testing.T) {
 							require.Less(t, vote(t, honest, n), 2*latency, "%s on %s", misdeed.name, id)
 							time.Sleep(100 * time.Millisecond)
 						}
-						require.Less(t, liveHeap()-before, int64(16<<20), "%s on %s", misdeed.name, id)
+						require.Less(t, hosttest.LiveHeap()-before, int64(16<<20), "%s on %s", misdeed.name, id)
 						require.NoError(t, n.limits.ViewPeer(rogue.ID(), func(s network.PeerScope) error {
 							require.LessOrEqual(t, s.Stat().NumStreamsInbound, share)
 							return nil

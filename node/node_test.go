@@ -200,7 +200,7 @@ func BenchmarkStar(b *testing.B) {
 	const leaves = 1000
 	for b.Loop() {
 		network, keys := newNetwork(b, leaves+1)
-		heap, goroutines := liveHeap(), runtime.NumGoroutine()
+		heap, goroutines := hosttest.LiveHeap(), runtime.NumGoroutine()
 		nodes := make([]*Node, leaves+1)
 		for i := range nodes {
 			cfg := Config{Network: network, Signer: keys[i], Listen: loopback()[:1], NoDHT: true}
@@ -212,7 +212,7 @@ func BenchmarkStar(b *testing.B) {
 		ctx, cancel := context.WithTimeout(b.Context(), patience)
 		require.NoError(b, nodes[0].Broadcaster().WaitReachable(ctx, leaves))
 		cancel()
-		b.ReportMetric(float64(liveHeap()-heap)/leaves/1024, "heap-KiB/node")
+		b.ReportMetric(float64(hosttest.LiveHeap()-heap)/leaves/1024, "heap-KiB/node")
 		b.ReportMetric(float64(runtime.NumGoroutine()-goroutines)/leaves, "goroutines/node")
 		for _, n := range slices.Backward(nodes) {
 			require.NoError(b, n.Close())

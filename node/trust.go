@@ -67,10 +67,7 @@ func (n *Node) onConnect(note func(network.Conn)) <-chan struct{} {
 	connected := make(chan struct{}, 1)
 	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: func(_ network.Network, c network.Conn) {
 		note(c)
-		select {
-		case connected <- struct{}{}:
-		default:
-		}
+		wait.Signal(connected)
 	}})
 	return connected
 }

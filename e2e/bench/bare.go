@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/network"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const bareProtocol = "/bench/bare/1"
@@ -41,7 +43,7 @@ func bare(t transport) contender {
 				}
 				w := &coalescer{wake: make(chan struct{}, 1)}
 				writers[from] = append(writers[from], w)
-				context.AfterFunc(ctx, func() { _ = s.Reset(); w.signal() })
+				context.AfterFunc(ctx, func() { _ = s.Reset(); wait.Signal(w.wake) })
 				e.spawn(func() error { return w.run(ctx, s) })
 			}
 		}
@@ -67,14 +69,7 @@ func (c *coalescer) add(payload []byte) {
 	c.waiting = append(binary.BigEndian.AppendUint16(c.waiting, uint16(len(payload))), payload...)
 	c.mu.Unlock()
 	if first {
-		c.signal()
-	}
-}
-
-func (c *coalescer) signal() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
+		wait.Signal(c.wake)
 	}
 }
 

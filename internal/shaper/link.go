@@ -15,6 +15,8 @@ package shaper
 import (
 	"sync"
 	"time"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // tick is the shortest sleep of a link. Packets due within it leave together,
@@ -78,7 +80,7 @@ func (l *Link) Set(cfg Config) {
 	defer l.mu.Unlock()
 	l.transmit(time.Now())
 	l.cfg = cfg
-	signal(l.wake)
+	wait.Signal(l.wake)
 }
 
 // Stats returns the link's counters.
@@ -120,7 +122,7 @@ func (l *Link) sendOrWait(cancel <-chan struct{}, data []byte, deliver func([]by
 		}
 		if l.drained == nil {
 			l.drained = make(chan struct{})
-			signal(l.wake)
+			wait.Signal(l.wake)
 		}
 		drained := l.drained
 		l.mu.Unlock()
@@ -141,7 +143,7 @@ func (l *Link) enqueue(data []byte, deliver func([]byte)) bool {
 		return false
 	}
 	if len(l.queue) == 0 && len(l.flight) == 0 {
-		signal(l.wake)
+		wait.Signal(l.wake)
 	}
 	l.queue = append(l.queue, packet{data: data, deliver: deliver, at: now})
 	l.stats.Queued += len(data)
@@ -232,11 +234,4 @@ func pop(q *[]packet) packet {
 	(*q)[0] = packet{}
 	*q = (*q)[1:]
 	return p
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -1,4 +1,4 @@
-// Package wait has a sleep that a context can end.
+// Package wait has the small ways in which goroutines wait for time and for each other.
 package wait
 
 import (

@@ -6,6 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 )
 
@@ -80,7 +81,7 @@ func (w *Watcher) Next(ctx context.Context) (Event, error) {
 		events, err := w.events, w.err
 		if len(events) > 0 {
 			if w.events = events[1:]; len(w.events) > 0 {
-				w.signal()
+				wait.Signal(w.ready)
 			}
 		}
 		w.s.mu.Unlock()
@@ -118,13 +119,6 @@ func (w *Watcher) stop(err error) {
 	}
 }
 
-func (w *Watcher) signal() {
-	select {
-	case w.ready <- struct{}{}:
-	default:
-	}
-}
-
 // publish needs mu.
 func (s *Service) publish(event Event) {
 	for w := range s.watchers {
@@ -133,7 +127,7 @@ func (s *Service) publish(event Event) {
 			continue
 		}
 		w.events = append(w.events, event)
-		w.signal()
+		wait.Signal(w.ready)
 	}
 	s.wakeWaiters()
 }

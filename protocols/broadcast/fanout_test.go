@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/flow"
 )
 
@@ -116,10 +117,7 @@ func bareStar(b *testing.B, transport string, receivers int, arrived func(int)) 
 			w.mu.Lock()
 			w.waiting = append(binary.AppendUvarint(w.waiting, uint64(len(payload))), payload...)
 			w.mu.Unlock()
-			select {
-			case w.wake <- struct{}{}:
-			default:
-			}
+			wait.Signal(w.wake)
 		}
 	}
 }

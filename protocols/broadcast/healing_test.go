@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/simlink"
 )
 
@@ -137,15 +138,11 @@ func TestAResetStreamIsReopenedAndLeavesNothingBehind(t *testing.T) {
 	}
 	simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
 		a, b := c.mesh()[0], c.members[1]
-		settle := func() (goroutines int, heap uint64) {
+		settle := func() (goroutines int, heap int64) {
 			time.Sleep(time.Minute)
 			require.Len(t, ownStreams(a), 5)
 			require.Len(t, ownStreams(b), 5)
-			runtime.GC()
-			runtime.GC() // the second empties the pools
-			var stats runtime.MemStats
-			runtime.ReadMemStats(&stats)
-			return runtime.NumGoroutine(), stats.HeapAlloc
+			return runtime.NumGoroutine(), hosttest.LiveHeap()
 		}
 		goroutines, heap := settle()
 		conn := a.host.Network().Conns()[0]

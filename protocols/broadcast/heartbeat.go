@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
 )
 
@@ -30,7 +31,7 @@ var errSilent = errors.New("it went silent")
 // echoes newer ones, so a cut in either direction ends it on both sides.
 type pulse struct {
 	interval time.Duration
-	now      chan struct{} // asks for a heartbeat out of turn
+	hurry    chan struct{} // asks for a heartbeat out of turn
 
 	mu               sync.Mutex
 	sent             uint64
@@ -44,16 +45,9 @@ type pulse struct {
 }
 
 func (p *pulse) start(own time.Duration, theirMillis uint32) {
-	p.interval, p.now = own, make(chan struct{}, 1)
+	p.interval, p.hurry = own, make(chan struct{}, 1)
 	if theirMillis > 0 {
 		p.interval = min(own, max(time.Duration(theirMillis)*time.Millisecond, minHeartbeat))
-	}
-}
-
-func (p *pulse) hurry() {
-	select {
-	case p.now <- struct{}{}:
-	default:
 	}
 }
 
@@ -81,7 +75,7 @@ func (p *pulse) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
 		p.heard, p.heardAt = beat.Seq, time.Now()
 	}
 	if beat.Probe {
-		p.hurry()
+		wait.Signal(p.hurry)
 	}
 	if beat.Echo <= p.echoed || beat.Echo > p.sent {
 		return false, 0
@@ -104,7 +98,7 @@ func (p *pulse) ask() <-chan struct{} {
 	defer p.mu.Unlock()
 	if p.answered == nil {
 		p.answered, p.probed, p.probe = make(chan struct{}), p.sent+1, true
-		p.hurry()
+		wait.Signal(p.hurry)
 	}
 	return p.answered
 }
@@ -116,7 +110,7 @@ func (p *peering) sendHeartbeats() error {
 	for {
 		select {
 		case <-ticker.C:
-		case <-p.pulse.now:
+		case <-p.pulse.hurry:
 		case <-p.ctx.Done():
 			return ErrClosed
 		}
@@ -188,7 +182,7 @@ func (p *peering) reportDuplicate() {
 	p.pulse.mu.Lock()
 	p.pulse.duplicate = true
 	p.pulse.mu.Unlock()
-	p.pulse.hurry()
+	wait.Signal(p.pulse.hurry)
 }
 
 func (s *Service) noteDuplicate() {

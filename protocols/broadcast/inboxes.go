@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
 	"github.com/foggara/foggara/protocols/flow"
@@ -75,7 +76,7 @@ func (b *inboxes) sender(key peerstore.Key) *sender {
 			defer b.mu.Unlock()
 			if !in.listed {
 				queue.push(in)
-				queue.signal()
+				wait.Signal(queue.ready)
 			}
 		})
 	}
@@ -152,13 +153,13 @@ func (b *inboxes) overLimit(in *inbox, queue *laneQueue) bool {
 	if limiter == nil || limiter.Allow() {
 		return false
 	}
-	wait := time.Duration((1 - limiter.Tokens()) / float64(limiter.Limit()) * float64(time.Second))
+	pause := time.Duration((1 - limiter.Tokens()) / float64(limiter.Limit()) * float64(time.Second))
 	in.listed = true
-	in.parked = time.AfterFunc(max(wait, time.Millisecond), func() {
+	in.parked = time.AfterFunc(max(pause, time.Millisecond), func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		queue.push(in)
-		queue.signal()
+		wait.Signal(queue.ready)
 	})
 	return true
 }
@@ -177,11 +178,4 @@ func (q *laneQueue) pop() *inbox {
 	in := q.first
 	q.first, in.next, in.listed = in.next, nil, false
 	return in
-}
-
-func (q *laneQueue) signal() {
-	select {
-	case q.ready <- struct{}{}:
-	default:
-	}
 }

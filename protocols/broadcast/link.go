@@ -96,10 +96,7 @@ func (l *link) retarget(next target, reason string) {
 // nudge tells the dialer that there is news, and that it should start over.
 func (l *link) nudge() {
 	l.stopDial()
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	wait.Signal(l.wake)
 }
 
 // offer gives the dialer a new connection, in place of the dial in progress. It

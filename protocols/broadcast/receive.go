@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
 )
@@ -122,7 +123,7 @@ func (b *inboxes) receive(ctx context.Context, c *Consumer, into []Received, buf
 	// This call may have used up a signal that another one needs.
 	for lane := range b.lanes {
 		if queue := &b.lanes[lane]; queue.first != nil && queue.receivers > 0 {
-			queue.signal()
+			wait.Signal(queue.ready)
 		}
 	}
 	return n, err

@@ -2,7 +2,6 @@ package cascade
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/hosttest"
 )
 
 const benchRecord = 256
@@ -107,10 +108,4 @@ func benchScale(b *testing.B, records int) {
 }
 
 // liveHeap includes Pebble's memtables and cache only in a build without cgo.
-func liveHeap() float64 {
-	runtime.GC()
-	runtime.GC() // the second empties sync.Pools
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc) / (1 << 20)
-}
+func liveHeap() float64 { return float64(hosttest.LiveHeap()) / (1 << 20) }

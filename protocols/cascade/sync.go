@@ -2,6 +2,8 @@ package cascade
 
 import (
 	"context"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // semaphore is a lock whose wait a context can end.
@@ -35,12 +37,7 @@ type bell chan struct{}
 
 func newBell() bell { return make(bell, 1) }
 
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
+func (b bell) ring() { wait.Signal(b) }
 
 // signal wakes every goroutine that waits. Its owner's mutex guards it.
 type signal struct{ ch chan struct{} }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -136,8 +138,5 @@ func (p *path) settle(probes []probe, delay time.Duration) {
 		p.window.observe(now, sent, max(rtt, time.Microsecond), used)
 	}
 	p.mu.Unlock()
-	select {
-	case p.freed <- struct{}{}:
-	default:
-	}
+	wait.Signal(p.freed)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -137,10 +138,7 @@ func (r *Reader) Progress() uint64 {
 }
 
 func (r *Reader) wake() {
-	select {
-	case r.ready <- struct{}{}:
-	default:
-	}
+	wait.Signal(r.ready)
 }
 
 func (r *Reader) readFrames() {

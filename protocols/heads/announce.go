@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // The origin's own Send events wait, so that gossipsub normally arrives first
@@ -61,7 +63,7 @@ func (t *Topic) Announce(heads ...[]byte) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.out.waiting {
-		signal(t.wake)
+		wait.Signal(t.wake)
 	}
 	t.out.heads, t.out.waiting, t.out.err = heads, true, nil
 	t.out.calls++
@@ -93,7 +95,7 @@ func (t *Topic) deferEcho(from peer.ID, a Announcement, v version) bool {
 	if o.echo == nil || v.after(o.echo.version) {
 		o.echo, o.echoFrom = &entry{Announcement: a, version: v}, from
 	}
-	signal(t.wake)
+	wait.Signal(t.wake)
 	return true
 }
 

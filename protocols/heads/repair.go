@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -45,7 +47,7 @@ func (t *Topic) link(p peer.ID) *link {
 		l = &link{}
 		t.repair.links[p] = l
 	}
-	signal(t.wake)
+	wait.Signal(t.wake)
 	return l
 }
 
@@ -76,7 +78,7 @@ func (t *Topic) forget(p peer.ID) {
 	defer t.mu.Unlock()
 	if !t.svc.connected(p) {
 		t.core.RemovePeer(p)
-		signal(t.peersChanged)
+		wait.Signal(t.peersChanged)
 	}
 }
 
@@ -183,5 +185,5 @@ func (t *Topic) endRepair(p peer.ID, l *link, err error) {
 		l.retry = min(max(2*l.retry, minRetry), maxRetry)
 		l.exchange, l.notUntil = true, time.Now().Add(l.retry)
 	}
-	signal(t.wake)
+	wait.Signal(t.wake)
 }

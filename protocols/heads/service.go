@@ -19,6 +19,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const repairProtocol protocol.ID = "/foggara/heads/1"
@@ -187,7 +189,7 @@ func (s *Service) watchPeers(sub event.Subscription) {
 					if slices.Contains(e.Protocols, repairProtocol) {
 						t.greet(e.Peer)
 					}
-					signal(t.peersChanged)
+					wait.Signal(t.peersChanged)
 				}
 			case event.EvtPeerConnectednessChanged:
 				if e.Connectedness != network.Connected {

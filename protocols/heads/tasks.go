@@ -47,11 +47,3 @@ func (t *tasks) stop() {
 	t.mu.Unlock()
 	t.wg.Wait()
 }
-
-// signal wakes the reader of a channel with room for one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

@@ -10,6 +10,8 @@ import (
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // maxValidations bounds the gossip messages of one topic being checked at once.
@@ -260,7 +262,7 @@ func (t *Topic) dispatch() {
 	if own := t.core.own; own != t.out.latest {
 		t.out.made(own, time.Now(), t.svc.cfg.AnnounceInterval)
 		t.notify()
-		signal(t.wake)
+		wait.Signal(t.wake)
 	}
 	for _, e := range t.core.DrainEvents() {
 		switch {

@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 )
@@ -166,10 +167,7 @@ func (c *credit) readFrom(stream *receiveStream) error {
 		c.mu.Lock()
 		c.left += min(req.Credit, math.MaxUint64-c.left)
 		c.mu.Unlock()
-		select {
-		case c.added <- struct{}{}:
-		default:
-		}
+		wait.Signal(c.added)
 	}
 }
 
