@@ -1,6 +1,7 @@
 package cascade
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -179,7 +180,7 @@ func TestFollowerWithAFullDiskAcksNothingAndRecovers(t *testing.T) {
 	})
 }
 
-// editWAL changes the write-ahead log that a crash left.
+// editWAL changes the write-ahead log that a crash left, without the zeros ahead of its end.
 func (n *node) editWAL(edit func([]byte) []byte) {
 	t, dir := n.c.t, n.path(recordsDir)
 	names, err := n.disk.List(dir)
@@ -189,7 +190,7 @@ func (n *node) editWAL(edit func([]byte) []byte) {
 	require.NoError(t, err)
 	content, err := io.ReadAll(f)
 	require.NoError(t, errors.Join(err, f.Close()))
-	require.NoError(t, store.WriteFile(n.disk, path, func(w io.Writer) error { _, err := w.Write(edit(content)); return err }))
+	require.NoError(t, store.WriteFile(n.disk, path, func(w io.Writer) error { _, err := w.Write(edit(bytes.TrimRight(content, "\x00"))); return err }))
 }
 
 func TestTornTailIsTrimmedAndOtherLossIsReported(t *testing.T) {

@@ -55,6 +55,14 @@ func (g *guard) spilled(name string) (string, bool) {
 func (g *guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	var f vfs.File
 	if g.do(func() (err error) { f, err = g.FS.Create(name, category); return err }) {
+		switch {
+		case strings.HasSuffix(name, ".log"):
+			f = &walFile{File: f}
+		case strings.HasPrefix(g.PathBase(name), "MANIFEST-"):
+			// Pebble syncs this name together with the marker that points to it,
+			// so a power loss could keep only the marker.
+			g.do(func() error { return syncDir(g.FS, g.PathDir(name)) })
+		}
 		return &guardedFile{File: f, guard: g, table: strings.HasSuffix(name, ".sst")}, nil
 	}
 	return g.spill.Create(g.PathBase(name), category)

@@ -121,7 +121,7 @@ func TestDiskFailureAtAnyMomentLosesNothing(t *testing.T) {
 		var acked []chain.Batch
 		var tip uint64
 		add := func() error {
-			more := batch(tip, 1, 70_000)
+			more := batch(tip, 1, []int{300, 140_000}[tip%2])
 			err := s.Append(more)
 			if err == nil {
 				acked, tip = append(acked, more...), tip+1
