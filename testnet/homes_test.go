@@ -47,9 +47,15 @@ func TestInitDealsNodesOutToHosts(t *testing.T) {
 	require.ErrorContains(t, err, "another host")
 }
 
+func TestHostNameMayStartWithADigit(t *testing.T) {
+	p, err := parseHost("3f2a9c1b")
+	require.NoError(t, err)
+	require.Equal(t, "/dns4/3f2a9c1b", p.host)
+}
+
 func TestBadHostsWriteNothing(t *testing.T) {
 	for _, hosts := range [][]string{
-		{""}, {"0.0.0.0"}, {"192.0.2.300"}, {"a/b"}, {"http://a"}, {"a:0"}, {"a:65535"}, {"a:1", "a:1"}, {"a", "b", "c"},
+		{""}, {"0.0.0.0"}, {"192.0.2.300"}, {"192.0.2.1."}, {"4747"}, {"a/b"}, {"http://a"}, {"a:0"}, {"a:65535"}, {"a:1", "a:1"}, {"a", "b", "c"},
 	} {
 		dir := filepath.Join(t.TempDir(), "net")
 		_, err := Init(dir, Layout{Validators: 2, Hosts: hosts})

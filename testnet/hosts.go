@@ -41,8 +41,10 @@ func withID(addr multiaddr.Multiaddr, id peer.ID) multiaddr.Multiaddr {
 	return addr.Encapsulate(multiaddr.StringCast("/p2p/" + id.String()))
 }
 
+var dnsName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}\.?$`)
+
 // A last label of digits alone is a mistyped IP address.
-var dnsName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z_][a-z0-9_-]{0,62}\.?$`)
+var endsInNumber = regexp.MustCompile(`(^|\.)[0-9]+\.?$`)
 
 // parseHost reads an IP address or DNS name, with or without a port.
 func parseHost(s string) (place, error) {
@@ -59,7 +61,7 @@ func parseHost(s string) (place, error) {
 	}
 	ip, err := netip.ParseAddr(strings.Trim(name, "[]"))
 	switch ip = ip.Unmap(); {
-	case err != nil && dnsName.MatchString(name) && len(name) <= 253:
+	case err != nil && dnsName.MatchString(name) && !endsInNumber.MatchString(name) && len(name) <= 253:
 		p.host, p.bind = "/dns4/"+name, "/ip4/0.0.0.0"
 	case err != nil || ip.IsUnspecified() || ip.IsMulticast() || ip.Zone() != "":
 		return p, fmt.Errorf("host %q cannot be dialled: write an IP address or a DNS name, as HOST or HOST:PORT", s)

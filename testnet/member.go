@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/libp2p/go-libp2p"
@@ -115,23 +116,24 @@ func (m *Member) launch(engine Engine) {
 
 func (m *Member) start(ctx context.Context) error {
 	n := m.net
-	n.mu.Lock()
-	closed, running := n.closed, m.run != nil
-	n.mu.Unlock()
-	if closed {
+	if n.isClosed() {
 		return ErrClosed
 	}
-	if running {
+	if m.Node() != nil {
 		return nil
 	}
 
+	network, err := m.network()
+	if err != nil {
+		return err
+	}
 	route := n.links.Option
 	if n.cfg.Loopback {
 		route = n.links.LoopbackOption
 	}
 	cfg := node.Config{
 		Home:     m.home,
-		Network:  n.network,
+		Network:  network,
 		NodeKey:  m.nodeKey,
 		Binding:  m.binding,
 		Listen:   []multiaddr.Multiaddr{m.listen},
@@ -158,6 +160,23 @@ func (m *Member) start(ctx context.Context) error {
 		m.launch(engine)
 	}
 	return nil
+}
+
+// network returns a copy for one start, which Config.Configure may change.
+func (m *Member) network() (*node.Network, error) {
+	if m.net.network == nil {
+		home, err := node.OpenHome(m.home)
+		if err != nil {
+			return nil, err
+		}
+		return home.Network()
+	}
+	c := *m.net.network
+	c.Bootstrap, c.Validators, c.Logs = slices.Clone(c.Bootstrap), slices.Clone(c.Validators), slices.Clone(c.Logs)
+	for i, l := range c.Logs {
+		c.Logs[i].Writers, c.Logs[i].Retired = slices.Clone(l.Writers), slices.Clone(l.Retired)
+	}
+	return &c, nil
 }
 
 func (m *Member) applySet(running *node.Node) error {

@@ -44,9 +44,9 @@ type Config struct {
 	// Validators are named v0, v1, ... and Followers f0, f1, ... If Dir already
 	// holds a testnet, both may be zero.
 	Validators, Followers int
-	// Set names the validators in the first validator set. Nil is all of them,
+	// Set names the validators in the first validator set. The others have
+	// keys and bindings, and wait for [Net.SetValidators]. Nil is all of them,
 	// and a Dir that is reused keeps its own.
-	// The others have keys and bindings, and wait for [Net.SetValidators].
 	Set []string
 	// Dir holds a home for each node, as [Init] writes them, and is reused if
 	// it has them. Empty keeps all in memory, and a node restarts with no data.
@@ -65,8 +65,9 @@ type Config struct {
 	// Seed fixes each link's sequence of loss and jitter draws, and nothing else.
 	Seed uint64
 
-	// Configure, if set, may change a node's configuration before each start.
-	// It can be called for several nodes at once.
+	// Configure, if set, may change a node's configuration before each start,
+	// its own copy of the network included. It can be called for several nodes
+	// at once.
 	Configure func(name string, cfg *node.Config)
 }
 
@@ -91,7 +92,7 @@ func Start(ctx context.Context, cfg Config) (*Net, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = n.Start(ctx, n.names()...); err == nil {
+	if err = n.Start(ctx); err == nil {
 		err = n.Wait(ctx)
 	}
 	if err != nil {
@@ -144,19 +145,27 @@ func (n *Net) Node(name string) *node.Node {
 	return nil
 }
 
-// Start starts the named nodes, unless they run. It does not wait for them to connect.
+// Start starts the named nodes, or all if none is named, unless they run. It
+// does not wait for them to connect.
 func (n *Net) Start(ctx context.Context, names ...string) error {
+	if len(names) == 0 {
+		names = n.names()
+	}
 	return n.each(names, func(m *Member) error { return m.start(ctx) })
 }
 
 // Wait returns once the running validators of the set all reach each other,
 // and every running node has a feeder for the log. The second part is left out
 // while the log's writer is down. If ctx ends, the error says what was missing.
+// If the testnet closes, it is [ErrClosed].
 func (n *Net) Wait(ctx context.Context) error {
 	poll := time.NewTicker(20 * time.Millisecond)
 	defer poll.Stop()
 	for {
 		missing := n.missing()
+		if n.isClosed() {
+			return ErrClosed
+		}
 		if missing == "" {
 			return nil
 		}
@@ -216,6 +225,12 @@ func (n *Net) Close() error {
 	n.closed = true
 	n.mu.Unlock()
 	return errors.Join(n.each(n.names(), (*Member).stop), n.links.Close())
+}
+
+func (n *Net) isClosed() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.closed
 }
 
 func (n *Net) names() []string {

@@ -219,3 +219,46 @@ func TestOutsiderJoinsOnLoopbackAndCloseLeavesNothing(t *testing.T) {
 	require.NoError(t, outsider.Close())
 	require.NoError(t, net.Close())
 }
+
+func TestStartWithoutNamesStartsAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		net, err := testnet.New(testnet.Config{Validators: 1, Followers: 1})
+		require.NoError(t, err)
+		defer net.Close()
+		require.NoError(t, net.Start(t.Context()))
+		require.NotNil(t, net.Node("v0"))
+		require.NotNil(t, net.Node("f0"))
+	})
+}
+
+func TestCloseFailsAWait(t *testing.T) {
+	simulate(t, testnet.Config{Validators: 2}, func(t *testing.T, net *testnet.Net) {
+		require.NoError(t, net.Partition([]string{"v0"}))
+		hosttest.Eventually(t, 10*time.Second, "v0 misses v1", func() bool { return !reaches(net, "v0", "v1") })
+		waited := make(chan error)
+		go func() { waited <- net.Wait(t.Context()) }()
+		synctest.Wait()
+		require.NoError(t, net.Close())
+		require.ErrorIs(t, <-waited, testnet.ErrClosed)
+	})
+}
+
+func TestConfigureChangesOnlyItsOwnNetwork(t *testing.T) {
+	configure := func(name string, cfg *node.Config) {
+		cfg.Network.Logs = append(cfg.Network.Logs, cascade.LogConfig{Name: "of-" + name, Writers: cfg.Network.Logs[0].Writers})
+	}
+	for name, cfg := range map[string]testnet.Config{
+		"in memory":         {Validators: 2, Configure: configure},
+		"homes on loopback": {Validators: 2, Configure: configure, Dir: t.TempDir(), Loopback: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			net, err := testnet.New(cfg)
+			require.NoError(t, err)
+			defer net.Close()
+			for _, name := range []string{"v0", "v1", "v1"} {
+				require.NoError(t, net.Restart(t.Context(), name))
+				require.Len(t, net.Node(name).Network().Logs, 2)
+			}
+		})
+	}
+}
