@@ -128,13 +128,8 @@ func (p *parser) matrix(raw *file) {
 			latency[pair{between.to, between.from}] = d
 		}
 	}
-	// A forgotten pair would silently be the fastest link of the experiment.
-	for i, a := range raw.Regions {
-		for _, b := range raw.Regions[:i] {
-			if _, ok := latency[pair{fold(a.Name), fold(b.Name)}]; !ok && len(latency) > 0 && raw.Links.Latency == nil {
-				p.fail(fmt.Sprint("region.", i, ".latency"), "no latency between %s and %s: add it, or a default under [links]", a.Name, b.Name)
-			}
-		}
+	if len(latency) > 0 && raw.Links.Latency == nil {
+		p.complete(raw.Regions, latency)
 	}
 
 	p.links, p.bandwidth = map[pair]testnet.Link{}, map[string]int{}
@@ -146,6 +141,23 @@ func (p *parser) matrix(raw *file) {
 				link.Latency = d
 			}
 			p.links[pair{from, to}] = link
+		}
+	}
+}
+
+// complete refuses a matrix with a forgotten pair or node, which would
+// silently have the fastest links of the experiment.
+func (p *parser) complete(regions []regionTable, latency map[pair]time.Duration) {
+	for i, a := range regions {
+		for _, b := range regions[:i] {
+			if _, ok := latency[pair{fold(a.Name), fold(b.Name)}]; !ok {
+				p.fail(fmt.Sprint("region.", i, ".latency"), "no latency between %s and %s: add it, or a default under [links]", a.Name, b.Name)
+			}
+		}
+	}
+	for _, node := range p.nodes {
+		if p.region[node] == "" {
+			p.fail("region.0", "%s is in no region, so its links have no latency: add it to one, or a default under [links]", node)
 		}
 	}
 }
@@ -186,7 +198,8 @@ func (p *parser) traffic(raw *file) {
 		case load.Start >= load.Stop:
 			p.fail(path+".start", "start is not before the workload stops at %v: start sooner", load.Stop)
 		default:
-			if deliveries += senders * receivers * int((load.Stop-load.Start)/load.Every+1); deliveries > maxDeliveries {
+			rounds := int((load.Stop - load.Start + load.Every - 1) / load.Every)
+			if deliveries += rounds * senders * (receivers - 1); deliveries > maxDeliveries {
 				p.fail(path+".every", "the workloads make more than %d million deliveries: send less often, or for less long", maxDeliveries/1_000_000)
 			}
 		}

@@ -37,6 +37,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		`[[region]];name="a";nodes=["v0"];[[region]];name="b";nodes=["v0"]`:                   "9: v0 is already in region a",
 		`[[region]];name="a";nodes=["v0"];latency={b="1ms"}`:                                  `7: latency to "b"`,
 		`[[region]];name="a";nodes=["v0"];latency={a="1ms"};[[region]];name="b";nodes=["v1"]`: "8: no latency between b and a",
+		`[[region]];name="a";nodes=["v0..v2","followers"];latency={a="1ms"}`:                  "4: v3 is in no region",
 		`[[workload]];kind="vote";every="1s"`:                                                 `5: kind is "vote"`,
 		`[[workload]];kind="votes"`:                                                           "4: a workload of votes needs every",
 		`[[workload]];kind="votes";every="1s";size="17MiB"`:                                   "7: size is",
@@ -59,10 +60,17 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		_, err := Parse("s.toml", []byte(head+strings.ReplaceAll(body, ";", "\n")))
 		require.ErrorContains(t, err, "s.toml:"+want, body)
 	}
-	_, err := Parse("s.toml", []byte("validators=100\nduration=\"1h\"\n[[workload]]\nkind=\"votes\"\nevery=\"1ms\""))
-	require.ErrorContains(t, err, "s.toml:5: the workloads make more than")
-	_, err = Parse("s.toml", nil)
+	_, err := Parse("s.toml", nil)
 	require.ErrorContains(t, err, "validators is missing")
+}
+
+func TestDeliveriesAreCountedExactly(t *testing.T) {
+	// Five validators make 20 deliveries a round.
+	const votes = "validators=5\n[[workload]]\nkind=\"votes\"\nevery=\"1ms\""
+	_, err := Parse("s.toml", []byte("duration=\"1000s\"\n"+votes))
+	require.NoError(t, err)
+	_, err = Parse("s.toml", []byte("duration=\"1000.0001s\"\n"+votes))
+	require.ErrorContains(t, err, "s.toml:5: the workloads make more than 20 million")
 }
 
 func TestRegionsMakeTheLinks(t *testing.T) {

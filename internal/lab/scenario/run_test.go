@@ -90,6 +90,18 @@ event = [{ at = "9s", do = "link", from = ["v1"], bandwidth = "5Mbit" }]
 	require.InEpsilon(t, 2*bits/8, result.Nodes[0].SentBytes, 0.1)
 }
 
+func TestRestartRepeatsNoRoundAndNoDelivery(t *testing.T) {
+	result := simulate(t, parse(t, `
+validators = 2
+duration = "9s"
+links = { latency = "10ms" }
+workload = [{ kind = "heads", every = "10s", start = "1s", stop = "2s" }]
+event = [{ at = "5s", do = "restart", nodes = ["v1"] }]
+`))
+	require.Equal(t, 2, result.Latency[0].Deliveries)
+	require.Less(t, result.Latency[0].MaxMs, 1000.0, "a head that is heard again is no slow delivery")
+}
+
 func TestImpossibleExpectationsFail(t *testing.T) {
 	result := simulate(t, parse(t, `
 validators = 3

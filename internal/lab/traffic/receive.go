@@ -62,7 +62,10 @@ func (s sender) watch(ctx context.Context) error {
 			return err
 		}
 		for _, head := range announcement.Heads {
-			s.delivered(Gossip, s.names[announcement.Origin], head)
+			// After a restart the node hears again what it had. Samples sort by time of sending.
+			if origin := announcement.Origin; string(head) > s.heads[origin] && s.delivered(Gossip, s.names[origin], head) {
+				s.heads[origin] = string(head)
+			}
 		}
 	}
 }

@@ -13,7 +13,11 @@ import (
 // repeat sends at the workload's rounds, which fall at the same times on every
 // node. A node that was down or slow skips the rounds that it missed.
 func (s sender) repeat(ctx context.Context, w Workload) {
-	for round := 0; ; round++ {
+	round := 0
+	if elapsed := time.Since(s.start) - w.Start; !s.punctual && elapsed >= 0 {
+		round = int(elapsed/w.Every) + 1
+	}
+	for ; ; round++ {
 		round = max(round, int((time.Since(s.start)-w.Start)/w.Every))
 		due := w.Start + time.Duration(round)*w.Every
 		if w.Stop > 0 && due >= w.Stop {

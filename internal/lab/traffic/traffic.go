@@ -95,12 +95,24 @@ type traffic struct {
 	start time.Time
 	tag   string // tells this run's samples from everything else
 	names map[peer.ID]string
+	pasts map[*testnet.Member]*past
+}
+
+// past is what a member keeps over its runs. They never overlap, so it needs no lock.
+type past struct {
+	// punctual is true during a run that began before the traffic did.
+	punctual bool
+	// heads holds the latest sample heard from each origin.
+	heads map[peer.ID]string
 }
 
 // Start runs the workloads until the testnet closes, and returns the time that
 // they count from. A node that restarts carries on with them.
 func Start(net *testnet.Net, cfg Config) time.Time {
-	t := &traffic{Config: cfg, net: net, start: time.Now(), tag: "sample-" + rand.Text()[:8], names: Names(net)}
+	t := &traffic{Config: cfg, net: net, start: time.Now(), tag: "sample-" + rand.Text()[:8], names: Names(net), pasts: map[*testnet.Member]*past{}}
+	for _, m := range net.Members() {
+		t.pasts[m] = &past{punctual: m.Node() != nil, heads: map[peer.ID]string{}}
+	}
 	net.Go(t.run)
 	return t.start
 }
@@ -117,14 +129,14 @@ func Names(net *testnet.Net) map[peer.ID]string {
 // sender is the traffic of one run of one node.
 type sender struct {
 	*traffic
+	*past
 	member *testnet.Member
 	node   *node.Node
 }
 
 func (t *traffic) run(ctx context.Context, m *testnet.Member, n *node.Node) {
-	s := sender{t, m, n}
+	s := sender{t, t.pasts[m], m, n}
 	var wg sync.WaitGroup
-	defer wg.Wait()
 	spawn := func(f func(context.Context) error) { wg.Go(func() { s.report(ctx, f(ctx)) }) }
 	if !m.Key().IsZero() {
 		spawn(s.receive)
@@ -140,6 +152,8 @@ func (t *traffic) run(ctx context.Context, m *testnet.Member, n *node.Node) {
 			wg.Go(func() { s.repeat(ctx, w) })
 		}
 	}
+	wg.Wait()
+	s.punctual = false
 }
 
 func (t *traffic) has(k Kind) bool {
