@@ -11,7 +11,7 @@ builds:
     goarch: [amd64, arm64]
 
 archives:
-  - files: [README.md, docs/**/*, docs/*.md, deploy/foggara.service]
+  - files: [README.md, docs/**/*, docs/*.md, docs/*.svg, examples/scenarios/*.toml, deploy/foggara.service]
     format_overrides:
       - goos: windows
         formats: [zip]
