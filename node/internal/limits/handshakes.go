@@ -41,6 +41,7 @@ type handshakes struct {
 	reserved   map[netip.AddrPort]int
 	validators int
 	used       map[place]int
+	rates      rates
 }
 
 func (h *handshakes) reserve(peers []peer.AddrInfo, validators int) {
@@ -76,8 +77,20 @@ func (h *handshakes) enter(from netip.AddrPort) (leave func(), err error) {
 		h.used[near] >= subnetHandshakes+h.validators && !from.Addr().IsLoopback() {
 		return nil, fmt.Errorf("too many handshakes in progress to admit %s: %w", from.Addr(), network.ErrResourceLimitExceeded)
 	}
+	if h.rated(from) && !h.rates.allow(near.subnet, h.burst()) {
+		return nil, fmt.Errorf("too many new connections from %s: %w", near.subnet, network.ErrResourceLimitExceeded)
+	}
 	return h.take(all, near), nil
 }
+
+// rated reports whether handshakes from there are held to a rate. A trusted
+// peer's IP address is not, or its neighbours could spend what it needs.
+func (h *handshakes) rated(from netip.AddrPort) bool {
+	return from.IsValid() && !from.Addr().IsLoopback() && h.reserved[anyPort(from)] == 0
+}
+
+// burst lets the whole set dial from one address that is not known yet.
+func (h *handshakes) burst() int { return subnetBurst + burstPerValidator*h.validators }
 
 func (h *handshakes) take(places ...place) (leave func()) {
 	for _, p := range places {
@@ -95,8 +108,8 @@ func (h *handshakes) take(places ...place) (leave func()) {
 }
 
 // VerifySourceAddress implements network.ResourceManager. A QUIC source address
-// can be forged, so only the first half of any kind of place goes to sources that
-// have not answered a retry, which costs a round trip.
+// can be forged, so only the first half of any kind of place, and of a subnet's
+// burst, goes to sources that have not answered a retry, which costs a round trip.
 func (m *Manager) VerifySourceAddress(addr net.Addr) bool {
 	from, err := netip.ParseAddrPort(addr.String())
 	if err != nil {
@@ -112,7 +125,8 @@ func (m *Manager) VerifySourceAddress(addr net.Addr) bool {
 		}
 	}
 	all, near := openPlaces(from)
-	return h.used[all] >= openHandshakes/2+h.validators || h.used[near] >= (subnetHandshakes+h.validators)/2
+	return h.used[all] >= openHandshakes/2+h.validators || h.used[near] >= (subnetHandshakes+h.validators)/2 ||
+		h.rated(from) && h.rates.spent(near.subnet) >= h.burst()/2
 }
 
 // endpoint returns addr's IP address, and its port if that identifies the peer:

@@ -7,7 +7,8 @@
 // after it, by evicting strangers. A newcomer is never refused for lack of room,
 // since it may be a validator whose card has not arrived yet.
 //
-// It does not defend against a flood that fills the link or the CPU.
+// New connections are held to a rate for each subnet, and not in total: a flood
+// from many addresses can still fill the link or the CPU.
 package limits
 
 import (
@@ -45,11 +46,14 @@ type Stats struct{ RefusedHandshakes, RefusedStreams, Evicted uint64 }
 func New(maxStrangers int) (*Manager, error) {
 	m := &Manager{maxStrangers: maxStrangers}
 	m.handshakes.used = map[place]int{}
+	var err error
+	if m.handshakes.rates, err = newRates(); err != nil {
+		return nil, err
+	}
 	m.SetTrusted(nil, 0)
 	// libp2p's limits per address are fixed, count our own dials, and cannot
 	// tell a validator from its neighbour; handshakes and Evict replace them.
 	none := []rcmgr.ConnLimitPerSubnet{}
-	var err error
 	m.ResourceManager, err = rcmgr.NewResourceManager(newShares(m.Trusted),
 		rcmgr.WithMetricsDisabled(), rcmgr.WithLimitPerSubnet(none, none), rcmgr.WithConnRateLimiters(&rate.Limiter{}))
 	return m, err
