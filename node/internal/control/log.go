@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,7 +49,7 @@ func (s logService) Follow(_ context.Context, req *connect.Request[foggarav1.Log
 		}
 		cfg.Writers = known.Writers
 	}
-	cfg.Shared, cfg.Retired = cfg.Shared || known.Shared, known.Retired
+	cfg.Shared = cfg.Shared || known.Shared
 	if req.Msg.From != "" {
 		var feeder peer.ID
 		if cfg.From, feeder, err = parsePeerAddr(req.Msg.From); err != nil {
@@ -74,7 +75,16 @@ func (s logService) knownLog(name string) (cascade.LogConfig, bool) {
 	return cascade.LogConfig{}, false
 }
 
+// open gives a log that the node has skipped so far what it would have had at
+// the start, above all its Verify function.
 func (s logService) open(cfg cascade.LogConfig) (*logStatusResponse, error) {
+	_, missing := s.Logs.Log(cfg.Name)
+	if known, ok := s.knownLog(cfg.Name); ok && missing != nil && known.Writers[0] == cfg.Writers[0] {
+		cfg.Verify, cfg.Retired, cfg.RetainBytes = known.Verify, known.Retired, cmp.Or(cfg.RetainBytes, known.RetainBytes)
+		if cfg.From == nil {
+			cfg.From = known.From
+		}
+	}
 	l, err := s.Logs.Open(cfg)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,66 @@
+package node
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"testing"
+
+	"connectrpc.com/connect"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/stretchr/testify/require"
+
+	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
+	"github.com/foggara/foggara/internal/socket"
+	"github.com/foggara/foggara/protocols/cascade"
+)
+
+func logClient(home string) foggarav1connect.LogServiceClient {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return socket.Dial(ctx, home) }
+	return foggarav1connect.NewLogServiceClient(&http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}, "http://foggara")
+}
+
+func logConfig(t *testing.T, n *Node, name string) cascade.LogConfig {
+	t.Helper()
+	l, err := n.Logs().Log(name)
+	require.NoError(t, err)
+	return l.Config()
+}
+
+func TestASkippedLogThatIsFollowedLaterIsStillTheNetworks(t *testing.T) {
+	_, first := newNodeKey(t)
+	_, second := newNodeKey(t)
+	network := &Network{Name: "test", Logs: []cascade.LogConfig{
+		{Name: "blocks", Writers: []peer.ID{first}, Verify: func(cascade.Record) error { return nil }},
+	}}
+	cfg := Config{Home: t.TempDir(), Network: network, Listen: loopback(), NoFollow: true, RetainBytes: 1 << 20, Control: true}
+	n := start(t, cfg)
+	require.Empty(t, n.Logs().Logs())
+	_, err := logClient(cfg.Home).Follow(t.Context(), connect.NewRequest(&foggarav1.LogFollowRequest{Name: "blocks"}))
+	require.NoError(t, err)
+	require.NotNil(t, logConfig(t, n, "blocks").Verify)
+	require.Equal(t, cfg.RetainBytes, logConfig(t, n, "blocks").RetainBytes)
+	require.NoError(t, n.Close())
+
+	network.Logs[0].Writers = []peer.ID{first, second}
+	network.Logs[0].Retired = []cascade.Retirement{{Writer: first}}
+	got := logConfig(t, start(t, cfg), "blocks")
+	require.NotNil(t, got.Verify)
+	require.Equal(t, network.Logs[0].Writers, got.Writers)
+	require.Equal(t, network.Logs[0].Retired, got.Retired)
+}
+
+func TestSkippingALogFreesItsName(t *testing.T) {
+	_, writer := newNodeKey(t)
+	network := &Network{Name: "test", Logs: []cascade.LogConfig{{Name: "blocks", Writers: []peer.ID{writer}}}}
+	cfg := Config{Home: t.TempDir(), Network: network, Listen: loopback(), SkipLogs: []string{"blocks"}, RetainBytes: 1 << 20, Control: true}
+	n := start(t, cfg)
+	_, err := logClient(cfg.Home).Create(t.Context(), connect.NewRequest(&foggarav1.LogCreateRequest{Name: "blocks"}))
+	require.NoError(t, err)
+	require.NoError(t, n.Close())
+
+	got := logConfig(t, start(t, cfg), "blocks")
+	require.Equal(t, []peer.ID{n.ID()}, got.Writers)
+	require.Zero(t, got.RetainBytes)
+}
