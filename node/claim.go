@@ -169,6 +169,9 @@ func (h *Home) setClaim(c claim) error {
 // withIdentity calls f under the home's lock, on the store as a node would have
 // it. A home without network.toml gets one in memory, for the network named.
 func (h *Home) withIdentity(fallback string, f func(*peerstore.Store) error) (err error) {
+	if err := h.checkOwner(); err != nil {
+		return err
+	}
 	unlock, err := h.lock()
 	if err != nil {
 		return err
