@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strings"
 	"sync"
 	"time"
 
@@ -31,14 +30,14 @@ func (s *validatorsService) ListValidators(context.Context, *connect.Request[fog
 			Name:    status.Name,
 			PeerId:  status.Peer.String(),
 			State:   status.State.String(),
-			Reason:  strings.ToValidUTF8(status.Reason, "?"),
+			Reason:  validText(status.Reason),
 			Pinned:  entry.Pinned,
 			Leaving: status.Leaving,
 			RttMs:   float64(status.RTT) / float64(time.Millisecond),
 		}
 		// A node of another network looks like any failed dial to the peering.
 		if refusal := s.Membership.Refusal(status.Peer); refusal != nil && v.Reason != "" && entry.State != peerstore.Invalid {
-			v.Reason = strings.ToValidUTF8(refusal.Error(), "?")
+			v.Reason = validText(refusal.Error())
 		}
 		if !entry.Expiry.IsZero() {
 			v.Expiry = entry.Expiry.UTC().Format(time.RFC3339)
