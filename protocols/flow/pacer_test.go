@@ -152,6 +152,20 @@ func TestPacerIsNotStarvedByJitter(t *testing.T) {
 	})
 }
 
+// A garbage collection or a busy hypervisor delays many receipts at once.
+func TestPacerDoesNotTakeAPauseForAQueue(t *testing.T) {
+	for _, pause := range []time.Duration{15 * ms, 30 * ms} {
+		synctest.Test(t, func(t *testing.T) {
+			u := newUplink(t, 100*mbit, 20*ms)
+			u.forward.period, u.forward.pause = 500*ms, pause
+			u.back.period, u.back.pause = 500*ms, pause
+			u.fill(&pipeConn{}, nil)
+			time.Sleep(3 * time.Second)
+			u.expect(5*time.Second, 16*ms, 90*mbit)
+		})
+	}
+}
+
 func TestPacerSpreadsABurstAfterSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		u := newUplink(t, 50*mbit, 50*ms)

@@ -17,6 +17,8 @@ type fifo struct {
 	delay  time.Duration
 	jitter func() time.Duration
 	busy   time.Time
+	// What is due in the first pause of every period arrives when the pause ends.
+	period, pause time.Duration
 }
 
 func (f *fifo) arrival(size int) time.Time {
@@ -28,10 +30,14 @@ func (f *fifo) arrival(size int) time.Time {
 	if f.rate > 0 {
 		f.busy = f.busy.Add(time.Duration(float64(size) * 8 / f.rate * float64(time.Second)))
 	}
+	due := f.busy.Add(f.delay)
 	if f.jitter != nil {
-		return f.busy.Add(f.delay + f.jitter())
+		due = due.Add(f.jitter())
 	}
-	return f.busy.Add(f.delay)
+	if resumed := due.Truncate(f.period).Add(f.pause); resumed.After(due) {
+		return resumed
+	}
+	return due
 }
 
 // queue is how long a vote would wait now.

@@ -44,8 +44,9 @@ type window struct {
 
 	roundStart time.Time
 	roundMax   time.Duration
-	calm       int  // rounds in a row that filled the window and met no queue
-	settled    bool // a queue has been seen, so the window no longer doubles
+	calm       int       // rounds in a row that filled the window and met no queue
+	settled    bool      // a queue has been seen, so the window no longer doubles
+	suspected  time.Time // since when round trips have shown a queue; zero if they do not
 	shrunkAt   time.Time
 
 	// Delay that shrinking does not cure is not ours: a longer route, or
@@ -116,9 +117,14 @@ func (w *window) observe(now, sent time.Time, rtt time.Duration, used int) {
 	}
 	switch {
 	case queue <= target:
-		w.streak = 0
+		w.streak, w.suspected = 0, time.Time{}
 		w.grow(used, steady)
-	case w.samples >= len(w.recent):
+	case w.samples < len(w.recent):
+	case w.suspected.IsZero() && w.settled:
+		// A pause of either process delays all that is in flight, and leaves no
+		// queue. So the window holds until a frame sent from now on meets one too.
+		w.suspected = now
+	case !sent.Before(w.suspected):
 		w.shrink(now, steady)
 	}
 }
@@ -164,7 +170,7 @@ func (w *window) shrink(now time.Time, rtt time.Duration) {
 	}
 	w.streak++
 	w.streakRTT = rtt
-	w.shrunkAt, w.samples = now, 0
+	w.shrunkAt, w.suspected, w.samples = now, now, 0
 	if w.streak > 3 && w.size <= max(w.streakSize/4, minWindow) {
 		w.foreign, w.foreignUntil = rtt, now.Add(baseMemory)
 		w.streak, w.roundMax = 0, rtt
