@@ -24,7 +24,7 @@ type check struct {
 }
 
 func newCheck(x expectation) *check {
-	return &check{expectation: x, problem: "the network was never looked at in that time: allow at least " + pollEvery.String()}
+	return &check{expectation: x, problem: "the network was never looked at in that time: allow longer"}
 }
 
 // observe takes the next observation, and says whether the check needs no more.

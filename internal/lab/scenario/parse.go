@@ -56,7 +56,9 @@ func Parse(name string, data []byte) (*Scenario, error) {
 func (p *parser) header(raw *file) {
 	p.duration = p.time("duration", raw.Duration, 0)
 	switch {
-	case raw.Version > fileVersion || raw.Version < 0:
+	case raw.Version < 0:
+		p.fail("version", "version is %d: write version = %d", raw.Version, fileVersion)
+	case raw.Version > fileVersion:
 		p.fail("version", "version is %d, and this foggara reads version %d: use a newer foggara", raw.Version, fileVersion)
 	case raw.Validators < 1 || raw.Validators > maxNodes:
 		p.fail("validators", "validators is missing or out of range: set it to a number from 1 to %d", maxNodes)

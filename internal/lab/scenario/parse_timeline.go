@@ -76,6 +76,7 @@ func (p *parser) event(path string, t eventTable) event {
 	case doCut:
 		keys("from to", "")
 		e.from, e.to = p.selection(path+".from", t.From), p.selection(path+".to", t.To)
+		p.twoEnds(path, e.from, e.to)
 		e.label = list(t.From) + " to " + list(t.To)
 	case doHeal:
 		keys("", "")
@@ -170,6 +171,9 @@ func (p *parser) expect(raw *file) {
 func (p *parser) deadline(path string, t expectTable, after time.Duration, x *expectation) string {
 	x.after = p.time(path+".after", t.After, after)
 	x.until = x.after + p.time(path+".within", t.Within, 0)
+	if x.until-x.after < pollEvery {
+		p.fail(path+".within", "within is below %v, which is how often states are sampled: allow longer", pollEvery)
+	}
 	return fmt.Sprintf(" within %v of t=%v", x.until-x.after, x.after)
 }
 
@@ -180,6 +184,7 @@ func (p *parser) reachability(path string, t expectTable, x *expectation) {
 	}
 	p.keys(path, t, x.kind, needed, allowed)
 	x.from, x.to = p.validatorsOf(path+".from", t.From), p.validatorsOf(path+".to", t.To)
+	p.twoEnds(path, x.from, x.to)
 	x.text = cmp.Or(list(t.From), "validators") + verb + cmp.Or(list(t.To), "all validators") + p.deadline(path, t, 0, x)
 	if x.until > p.duration && x.after <= p.duration {
 		p.fail(path+".within", "the deadline of %v is after the scenario's duration of %v: run longer", x.until, p.duration)

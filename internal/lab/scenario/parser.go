@@ -104,7 +104,9 @@ func (p *parser) selection(path string, names []string) []string {
 				nodes = p.nodes[a : b+1]
 			}
 		}
-		if len(nodes) == 0 {
+		if fold(name) == relay {
+			p.fail(fmt.Sprint(path, ".", i), `relay stands alone, and only in a crash: write nodes = ["relay"] there, and name nodes elsewhere`)
+		} else if len(nodes) == 0 {
 			p.fail(fmt.Sprint(path, ".", i), "%q names no node: use a node of %s, a range such as v0..v3, a region, validators, followers or all", name, p.roster())
 		}
 		for _, node := range nodes {
@@ -124,6 +126,13 @@ func (p *parser) validatorsOf(path string, names []string) []string {
 		}
 	}
 	return slices.DeleteFunc(p.selection(path, names), func(node string) bool { return !isValidator(node) })
+}
+
+// twoEnds refuses a table whose from and to hold no pair of nodes.
+func (p *parser) twoEnds(path string, from, to []string) {
+	if len(from) == 1 && slices.Equal(from, to) {
+		p.fail(path+".to", "from and to are both %s: name two different nodes", from[0])
+	}
 }
 
 func isValidator(node string) bool { return strings.HasPrefix(node, "v") }

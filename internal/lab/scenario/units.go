@@ -48,7 +48,7 @@ func parseSize(s string) (int, error) {
 	scale, known := map[string]float64{"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "kib": 1 << 10, "mib": 1 << 20}[strings.ToLower(unit)]
 	size := number * scale
 	if !ok || !known || size > 1<<30 || scale == 1 && size != float64(int(size)) {
-		return 0, fmt.Errorf("%q is not a size: write bytes, or a unit as in \"256KiB\"", s)
+		return 0, fmt.Errorf("%q is not a size up to 16MiB: write bytes, or a unit as in \"256KiB\"", s)
 	}
 	return int(size), nil
 }
