@@ -157,3 +157,21 @@ func TestTheHostMayCloseDuringADial(t *testing.T) {
 		c.expectNoEvents(c.members[0])
 	})
 }
+
+func TestAPeerThatRefusesLanesIsRetriedSlowly(t *testing.T) {
+	simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
+		a, b := c.members[0], c.members[1]
+		b.host.SetStreamHandler(laneProtocol, func(s network.Stream) { _ = s.ResetWithError(network.StreamResourceLimitExceeded) })
+		c.introduce(a, b)
+		time.Sleep(time.Minute)
+		require.Less(t, len(c.unread(a)), 150, "each end tries about 30 times")
+
+		b.host.SetStreamHandler(laneProtocol, b.handler(b.acceptLane))
+		time.Sleep(healLimit)
+		c.talk(a, b)
+		_, _ = c.unread(a), c.unread(b)
+		require.NoError(t, ownStreams(a)[0].Reset())
+		c.expectBoth(a, b, Down, time.Second)
+		c.expectBoth(a, b, Up, time.Second)
+	})
+}

@@ -3,6 +3,7 @@ package broadcast
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -28,10 +29,10 @@ const (
 
 // String returns "up" or "down".
 func (k EventKind) String() string {
-	if k == Up {
-		return "up"
+	if k < Up || k > Down {
+		return fmt.Sprintf("kind(%d)", uint8(k))
 	}
-	return "down"
+	return [...]string{"up", "down"}[k-Up]
 }
 
 // Event is the start or the end of a peering. For one validator they alternate.

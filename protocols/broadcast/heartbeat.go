@@ -29,6 +29,9 @@ var errSilent = errors.New("it went silent")
 
 // pulse is the state of a peering's heartbeats. A peering lives while the peer
 // echoes newer ones, so a cut in either direction ends it on both sides.
+//
+// On TCP a heartbeat waits behind the messages sent before it, which on a slow
+// link can take longer than the timeout. So their arrival counts as life too.
 type pulse struct {
 	interval time.Duration
 	hurry    chan struct{} // asks for a heartbeat out of turn
@@ -39,6 +42,9 @@ type pulse struct {
 	heard            uint64
 	heardAt          time.Time
 	echoed           uint64
+	delivered        uint64        // the lane bytes that the peer says it has received
+	doubted          bool          // half the timeout has passed without a sign of life
+	received         uint64        // the lane bytes that had arrived by then
 	probe, duplicate bool          // for the next heartbeat
 	probed           uint64        // the heartbeat whose echo closes answered
 	answered         chan struct{} // nil if no probe is out
@@ -51,12 +57,12 @@ func (p *pulse) start(own time.Duration, theirMillis uint32) {
 	}
 }
 
-func (p *pulse) next() *pb.Heartbeat {
+func (p *pulse) next(received uint64) *pb.Heartbeat {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.sent++
 	p.sentAt[p.sent%uint64(len(p.sentAt))] = time.Now()
-	beat := &pb.Heartbeat{Seq: p.sent, Echo: p.heard, Probe: p.probe, Duplicate: p.duplicate}
+	beat := &pb.Heartbeat{Seq: p.sent, Echo: p.heard, Probe: p.probe, Duplicate: p.duplicate, ReceivedBytes: received}
 	if p.heard > 0 {
 		beat.EchoDelayMicros = uint64(time.Since(p.heardAt).Microseconds())
 	}
@@ -77,10 +83,13 @@ func (p *pulse) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
 	if beat.Probe {
 		wait.Signal(p.hurry)
 	}
-	if beat.Echo <= p.echoed || beat.Echo > p.sent {
-		return false, 0
+	if beat.ReceivedBytes > p.delivered {
+		p.delivered, p.doubted, alive = beat.ReceivedBytes, false, true
 	}
-	p.echoed = beat.Echo
+	if beat.Echo <= p.echoed || beat.Echo > p.sent {
+		return alive, 0
+	}
+	p.echoed, p.doubted = beat.Echo, false
 	if p.answered != nil && p.echoed >= p.probed {
 		close(p.answered)
 		p.answered = nil
@@ -90,6 +99,16 @@ func (p *pulse) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
 		rtt = time.Duration(elapsed-min(beat.EchoDelayMicros, elapsed)) * time.Microsecond
 	}
 	return true, rtt
+}
+
+// silent is called each half timeout without a sign of life. It reports whether
+// that has happened before, with no lane bytes received since.
+func (p *pulse) silent(received uint64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	silent := p.doubted && received == p.received
+	p.doubted, p.received = true, received
+	return silent
 }
 
 // ask sends a probe, unless one is out. The channel closes on its answer.
@@ -114,7 +133,7 @@ func (p *peering) sendHeartbeats() error {
 		case <-p.ctx.Done():
 			return ErrClosed
 		}
-		if err := frame.Write(p.control, p.pulse.next()); err != nil {
+		if err := frame.Write(p.control, p.pulse.next(p.receivedBytes())); err != nil {
 			return err
 		}
 	}
@@ -122,10 +141,17 @@ func (p *peering) sendHeartbeats() error {
 
 func (p *peering) readHeartbeats() error {
 	s := p.link.s
-	silence := time.AfterFunc(s.cfg.Timeout, func() {
-		p.fail(fmt.Errorf("%w for %v", errSilent, s.cfg.Timeout))
+	var silence *time.Timer
+	listen := func() { silence.Reset(s.cfg.Timeout / 2) }
+	silence = time.AfterFunc(s.cfg.Timeout, func() {
+		if p.pulse.silent(p.receivedBytes()) {
+			p.fail(fmt.Errorf("%w for %v", errSilent, s.cfg.Timeout))
+		} else if p.ctx.Err() == nil {
+			listen()
+		}
 	})
 	defer silence.Stop()
+	listen()
 	var beat pb.Heartbeat
 	for {
 		if err := frame.Read(p.control, &beat, maxHeartbeat); err != nil {
@@ -135,7 +161,7 @@ func (p *peering) readHeartbeats() error {
 			s.noteDuplicate()
 		}
 		if alive, rtt := p.pulse.hear(&beat); alive {
-			silence.Reset(s.cfg.Timeout)
+			listen()
 			if rtt > 0 {
 				p.rtt.Store(int64(rtt))
 			}
@@ -144,6 +170,15 @@ func (p *peering) readHeartbeats() error {
 			}
 		}
 	}
+}
+
+func (p *peering) receivedBytes() (sum uint64) {
+	for lane := range p.readers {
+		if r := p.readers[lane].Load(); r != nil {
+			sum += r.Progress()
+		}
+	}
+	return sum
 }
 
 // spares are the other connections to the peer, which crossed dials, a crash or
@@ -173,12 +208,11 @@ func (p *peering) answersProbe(ctx context.Context) bool {
 func (p *peering) reportDuplicate() {
 	l := p.link
 	l.s.mu.Lock()
-	news := !recent(l.duplicateAt)
+	if !recent(l.duplicateAt) {
+		l.s.logLater(log.Warnw, "duplicate: two running nodes have one peer ID", "validator", l.key.Short(), "peer", p.conn.RemotePeer())
+	}
 	l.duplicateAt = time.Now()
 	l.s.mu.Unlock()
-	if news {
-		log.Warnw("duplicate: two running nodes have one peer ID", "validator", l.key.Short(), "peer", p.conn.RemotePeer())
-	}
 	p.pulse.mu.Lock()
 	p.pulse.duplicate = true
 	p.pulse.mu.Unlock()
@@ -189,7 +223,7 @@ func (s *Service) noteDuplicate() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !recent(s.duplicateAt) {
-		log.Warn(ownDuplicateWarning)
+		s.logLater(log.Warnw, ownDuplicateWarning)
 	}
 	s.duplicateAt = time.Now()
 }

@@ -196,11 +196,19 @@ func FuzzHeartbeat(f *testing.F) {
 		var p pulse
 		p.start(time.Second, 0)
 		p.ask()
-		p.next()
+		p.next(0)
 		alive, rtt := p.hear(&beat)
-		require.Equal(t, beat.Echo == 1, alive, "only what was sent can be echoed")
+		require.Equal(t, beat.Echo == 1 || beat.ReceivedBytes > 0, alive, "only what was sent can be echoed")
 		require.GreaterOrEqual(t, rtt, time.Duration(0))
 		alive, _ = p.hear(&beat)
 		require.False(t, alive, "a repeat proves nothing")
 	})
+}
+
+func TestAHostWithAnotherKeyThanTheStoreIsRefused(t *testing.T) {
+	store, err := peerstore.Open(peerstore.Config{Network: testNetwork, NodeKey: hosttest.NodeKey(t)})
+	require.NoError(t, err)
+	defer store.Close()
+	_, err = New(hosttest.New(t), store, Config{})
+	require.ErrorContains(t, err, "give both the same key")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	addrbook "github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/redial"
@@ -30,6 +31,11 @@ const (
 	firstPause  = 50 * time.Millisecond
 	maxPause    = 3 * time.Second
 )
+
+// holePunchTime outlasts libp2p's attempts to upgrade a relayed connection.
+const holePunchTime = time.Minute
+
+var errRelayed = errors.New("it is connected only through a circuit relay, and a peering needs a direct connection")
 
 // target is whom a link should have a peering with; the zero value is nobody.
 type target struct {
@@ -58,6 +64,8 @@ type link struct {
 	reason      string             // why there is no peering
 	disowned    bool               // the pinned peer has answered a hello without claiming the key
 	upAt        time.Time          // when the last peering began
+	backoff     time.Duration      // grows while peerings end before their lanes are open
+	dialAt      time.Time          // when that backoff ends
 	duplicateAt time.Time          // when a second instance of the peer was last refused
 	sent        [tally.Lanes]flow.Count
 }
@@ -86,6 +94,7 @@ func (l *link) retarget(next target, reason string) {
 		l.live.Load().end(reason)
 		l.pending.end(reason)
 		l.reason, l.disowned = "", false
+		l.backOff(false)
 	} else if next.dial == old.dial && next.claimed == old.claimed && slices.EqualFunc(next.addrs, old.addrs, multiaddr.Multiaddr.Equal) {
 		return
 	}
@@ -122,6 +131,19 @@ func (l *link) wantsDial() bool {
 	return l.target.dial && l.live.Load() == nil && !l.s.closing.Load()
 }
 
+// backOff delays the next dial after a peering that never worked, and otherwise
+// ends the delay. It needs mu.
+func (l *link) backOff(stillborn bool) {
+	if !stillborn {
+		l.backoff, l.dialAt = 0, time.Time{}
+		return
+	}
+	l.backoff = min(max(2*l.backoff, firstPause), maxPause)
+	l.dialAt = time.Now().Add(jitter(l.backoff))
+}
+
+func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2) }
+
 // keepDialing starts the dialer if it is needed. It needs mu.
 func (l *link) keepDialing() {
 	if !l.dialing && l.wantsDial() {
@@ -146,6 +168,11 @@ func (l *link) dial() {
 		case <-l.wake:
 		default:
 		}
+		if early := time.Until(l.dialAt); early > 0 {
+			s.mu.Unlock()
+			l.rest(early)
+			continue
+		}
 		ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
 		to, released := l.target, l.sender.released
 		l.stopDial = cancel
@@ -169,7 +196,7 @@ func (l *link) dial() {
 			l.reason = reasonOf(err)
 			s.mu.Unlock()
 		}
-		l.rest(pause/2 + rand.N(pause/2))
+		l.rest(jitter(pause))
 	}
 }
 
@@ -202,11 +229,14 @@ func (s *Service) connect(ctx context.Context, to target) (network.Conn, error) 
 			return conn, nil
 		}
 	}
+	s.closeRelayed(conns)
 	s.host.Peerstore().AddAddrs(to.peer, to.addrs, addrbook.TempAddrTTL)
 	redial.Forgive(s.host, to.peer)
 	conn, err := s.host.Network().DialPeer(ctx, to.peer)
 	var failure *swarm.DialError
 	switch {
+	case err == nil && conn.Stat().Limited:
+		return nil, errRelayed
 	case err == nil:
 		return conn, nil
 	case errors.Is(err, swarm.ErrNoAddresses):
@@ -221,4 +251,18 @@ func (s *Service) connect(ctx context.Context, to target) (network.Conn, error) 
 		return nil, fmt.Errorf("dial %s", strings.Join(causes, "; "))
 	}
 	return nil, fmt.Errorf("dial: %w", err)
+}
+
+// closeRelayed makes way for a direct dial, which libp2p does not make while it
+// has a relayed connection. A young one is left to do what it was opened for.
+func (s *Service) closeRelayed(conns []network.Conn) {
+	for _, conn := range conns {
+		age := time.Since(conn.Stat().Opened)
+		if !conn.Stat().Limited || age < spareAge {
+			continue
+		}
+		if age >= holePunchTime || !slices.Contains(s.host.Mux().Protocols(), holepunch.Protocol) {
+			_ = conn.Close()
+		}
+	}
 }

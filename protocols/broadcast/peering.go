@@ -44,7 +44,8 @@ type peering struct {
 	control  network.Stream
 	writers  [tally.Lanes]*flow.Writer
 
-	readers [tally.Lanes]*flow.Reader
+	readers [tally.Lanes]atomic.Pointer[flow.Reader]
+	opened  atomic.Int32      // lane streams, of both directions
 	claimed [tally.Lanes]bool // the peer has opened this lane
 	after   <-chan struct{}   // closed when the peering before has let go of the inboxes
 	gone    chan struct{}
@@ -90,7 +91,7 @@ func (p *peering) establish(control network.Stream, theirs, answer *pb.Hello) bo
 	l.nudge()
 	close(p.up)
 	s.publish(p.event(Up))
-	log.Infow("peering up", "validator", l.key.Short(), "peer", l.target.peer, "addr", p.conn.RemoteMultiaddr())
+	s.logLater(log.Infow, "peering up", "validator", l.key.Short(), "peer", l.target.peer, "addr", p.conn.RemoteMultiaddr())
 	s.workers.Go(func() { p.run(answer) })
 	return true
 }
@@ -122,7 +123,8 @@ func (p *peering) end(reason string) {
 	l.reason = reason
 	s.drops.peeringEnded.Add(uint64(down.Lost))
 	s.publish(down)
-	log.Infow("peering down", "validator", l.key.Short(), "reason", reason, "lost", down.Lost)
+	s.logLater(log.Infow, "peering down", "validator", l.key.Short(), "reason", reason, "lost", down.Lost)
+	l.backOff(p.opened.Load() < 2*tally.Lanes)
 	l.keepDialing()
 }
 
@@ -201,7 +203,7 @@ func (p *peering) run(answer *pb.Hello) {
 	p.workers.Wait()
 	for lane := range p.writers {
 		_ = p.writers[lane].Close()
-		if r := p.readers[lane]; r != nil {
+		if r := p.readers[lane].Load(); r != nil {
 			_ = r.Close()
 		}
 	}
@@ -226,7 +228,9 @@ func (p *peering) openLane(lane Lane) {
 	}
 	if err != nil {
 		p.fail(fmt.Errorf("opening the %s lane: %w", lane, err))
+		return
 	}
+	p.opened.Add(1)
 }
 
 // acceptLane hands a lane that the peer opened to its peering.
@@ -266,7 +270,8 @@ func (s *Service) acceptLane(ctx context.Context, stream network.Stream) bool {
 		p.fail(err)
 		return false
 	}
-	p.readers[lane] = r
+	p.readers[lane].Store(r)
+	p.opened.Add(1)
 	return true
 }
 

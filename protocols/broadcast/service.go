@@ -2,12 +2,12 @@ package broadcast
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	logging "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -20,8 +20,6 @@ const (
 	peeringProtocol protocol.ID = "/foggara/peering/1"
 	laneProtocol    protocol.ID = "/foggara/lane/1"
 )
-
-var log = logging.Logger("foggara/broadcast")
 
 // Service keeps a peering with every validator of the store's set, and sends
 // and receives over them. It is safe for concurrent use.
@@ -45,24 +43,29 @@ type Service struct {
 	admission admission
 
 	// mu guards what follows, and the mutable fields of links and peerings. It
-	// is never held across I/O, and sending and receiving do not take it.
+	// is never held across I/O, and a send takes it only after the store has changed.
 	mu          sync.Mutex
 	byPeer      map[peer.ID]*link
 	peerings    uint64 // the last peering number
 	watchers    map[*Watcher]struct{}
 	liveChanged chan struct{} // closed when a peering or the set changes; nil if nobody waits
 	duplicateAt time.Time     // when a peer last reported a second instance of this node
+	unlogged    []func()      // lines for the log; the first is being written
 }
 
 var _ Broadcaster = (*Service)(nil)
 
-// New starts a Service on h. It dials validators at the addresses on their
-// cards and in h's peerstore, and protects them from h's connection manager.
-// Something else, usually package membership, brings their cards to store.
+// New starts a Service on h, whose key must be the store's node key. It dials
+// validators at the addresses on their cards and in h's peerstore, and protects
+// them from h's connection manager. Something else, usually package membership,
+// brings their cards to store.
 func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
+	}
+	if h.ID() != store.ID() {
+		return nil, fmt.Errorf("the host is %s and the store's node key is %s: give both the same key", h.ID(), store.ID())
 	}
 	s := &Service{
 		host:      h,

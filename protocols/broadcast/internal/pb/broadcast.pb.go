@@ -252,7 +252,10 @@ type Heartbeat struct {
 	// The sender has refused a second instance of the receiver's peer ID.
 	Duplicate bool `protobuf:"varint,5,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	// Ignored. It makes a probe large enough to draw a QUIC stateless reset.
-	Padding       []byte `protobuf:"bytes,6,opt,name=padding,proto3" json:"padding,omitempty"`
+	Padding []byte `protobuf:"bytes,6,opt,name=padding,proto3" json:"padding,omitempty"`
+	// The sum of received_bytes on the two lanes that the sender reads. A peering
+	// also lives while this grows, since a heartbeat can wait behind messages.
+	ReceivedBytes uint64 `protobuf:"varint,7,opt,name=received_bytes,json=receivedBytes,proto3" json:"received_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,6 +330,13 @@ func (x *Heartbeat) GetPadding() []byte {
 		return x.Padding
 	}
 	return nil
+}
+
+func (x *Heartbeat) GetReceivedBytes() uint64 {
+	if x != nil {
+		return x.ReceivedBytes
+	}
+	return 0
 }
 
 // LaneHello opens /foggara/lane/1. A flow stream follows, in which the opener
@@ -405,14 +415,15 @@ const file_protocols_broadcast_internal_pb_broadcast_proto_rawDesc = "" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCODE_CROSSED\x10\x01\x12\x12\n" +
-	"\x0eCODE_DUPLICATE\x10\x02\"\xab\x01\n" +
+	"\x0eCODE_DUPLICATE\x10\x02\"\xd2\x01\n" +
 	"\tHeartbeat\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x12\n" +
 	"\x04echo\x18\x02 \x01(\x04R\x04echo\x12*\n" +
 	"\x11echo_delay_micros\x18\x03 \x01(\x04R\x0fechoDelayMicros\x12\x14\n" +
 	"\x05probe\x18\x04 \x01(\bR\x05probe\x12\x1c\n" +
 	"\tduplicate\x18\x05 \x01(\bR\tduplicate\x12\x18\n" +
-	"\apadding\x18\x06 \x01(\fR\apadding\"9\n" +
+	"\apadding\x18\x06 \x01(\fR\apadding\x12%\n" +
+	"\x0ereceived_bytes\x18\a \x01(\x04R\rreceivedBytes\"9\n" +
 	"\tLaneHello\x12\x18\n" +
 	"\apeering\x18\x01 \x01(\x06R\apeering\x12\x12\n" +
 	"\x04lane\x18\x02 \x01(\rR\x04laneB<Z:github.com/foggara/foggara/protocols/broadcast/internal/pbb\x06proto3"
