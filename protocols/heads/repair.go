@@ -51,8 +51,12 @@ func (t *Topic) link(p peer.ID) *link {
 	return l
 }
 
-// greet queues an exchange with a peer that may or may not be on the topic.
+// greet queues an exchange with a peer that may or may not be on the topic. It
+// skips a relayed one, to which a stream would wait for a direct connection.
 func (t *Topic) greet(p peer.ID) {
+	if !t.svc.connected(p) {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l := t.link(p)
