@@ -30,7 +30,7 @@ func (s State) String() string {
 	if names := [...]string{"unknown", "invalid", "unverified", "verified"}; int(s) < len(names) {
 		return names[s]
 	}
-	return fmt.Sprintf("State(%d)", uint8(s))
+	return fmt.Sprintf("state(%d)", uint8(s))
 }
 
 // Entry is what is known of one validator. No two entries have the same Peer.

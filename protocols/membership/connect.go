@@ -148,8 +148,7 @@ func dial(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (peer.ID, 
 	if len(transport) > 0 {
 		info.Addrs = append(info.Addrs, transport)
 	}
-	redial.Forgive(h, id)
-	if err := h.Connect(network.WithAllowLimitedConn(ctx, "membership"), info); err != nil {
+	if err := redial.Connect(network.WithAllowLimitedConn(ctx, "membership"), h, info); err != nil {
 		step, cause := explainDial(transport, err)
 		return "", &StepError{addr, step, cause}
 	}
