@@ -1,18 +1,22 @@
 package node
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/heads"
 )
 
 func get(t *testing.T, n *Node, path string) (int, string) {
@@ -24,6 +28,21 @@ func get(t *testing.T, n *Node, path string) (int, string) {
 	body, err := io.ReadAll(res.Body)
 	require.NoError(t, err)
 	return res.StatusCode, string(body)
+}
+
+// documentedMetrics returns the names in the manual's table of metrics and in its alerts.
+func documentedMetrics(t *testing.T, manual string) (names []string) {
+	_, rest, _ := strings.Cut(manual, "### Metrics")
+	table, alerts, found := strings.Cut(rest, "### Alerts")
+	require.True(t, found)
+	for _, cell := range regexp.MustCompile("(?m)^\\| `[^|]+").FindAllString(table, -1) {
+		names = append(names, regexp.MustCompile(`\w+`).FindAllString(cell, -1)...)
+	}
+	require.NotEmpty(t, names)
+	for _, m := range regexp.MustCompile(`foggara_(\w+)`).FindAllStringSubmatch(alerts, -1) {
+		names = append(names, m[1])
+	}
+	return names
 }
 
 func TestMetricsAndReadiness(t *testing.T) {
@@ -51,6 +70,9 @@ func TestMetricsAndReadiness(t *testing.T) {
 	expect(b, "/debug/pprof/goroutine?debug=1", http.StatusOK, "goroutine profile")
 	expect(b, "/debug/pprof/profile?seconds=0", http.StatusOK, "\x1f\x8b")
 
+	expiring := &peerstore.Binding{Network: network.Name, Peer: id, Serial: a.Identity().NextSerial(keys[0].Key()), Expiry: time.Now().Add(time.Hour)}
+	require.NoError(t, expiring.Sign(keys[0]))
+	require.NoError(t, a.SetBinding(expiring))
 	_, err := a.Broadcaster().BroadcastToValidators(t.Context(), broadcast.Message{Payload: []byte("vote")}, a.Broadcaster().Targets())
 	require.NoError(t, err)
 	blocks, err := a.Logs().Log("blocks")
@@ -58,13 +80,20 @@ func TestMetricsAndReadiness(t *testing.T) {
 	_, err = blocks.Append(t.Context(), []byte("one"), []byte("two"))
 	require.NoError(t, err)
 
+	_, err = a.Heads().Join("dag", heads.WithValidator(func(heads.Announcement) error { return errors.New("unwanted") }))
+	require.NoError(t, err)
+	dag, err := b.Heads().Join("dag")
+	require.NoError(t, err)
+	require.NoError(t, dag.Announce([]byte("tip")))
+
 	manual := readFile(t, "../docs/operations.md")
+	var exported []string
 	for n, lines := range map[*Node][]string{
 		a: {
 			`validators 3`, `validators_reachable 1`, `binding_valid 1`, `members 1`,
 			`validator_reachable{name="v2",.*} 0`, `validator_rtt_seconds{name="a \\"name\\"\\n",.*} .*[1-9].*`,
 			`sent_messages_total{lane="urgent",name="a .*} 1`, `queue_bytes{lane="urgent",name="a .*} 0`,
-			`messages_dropped_total{reason="not_found"} 1`,
+			`messages_dropped_total{reason="not_found"} 1`, `heads_dropped_total{reason="rejected",topic="dag"} [1-9]\d*`,
 			`log_writer{log="blocks"} 1`, `log_confirmed_lsn{log="blocks"} 2`, `log_slots{log="blocks"} 1`,
 			`log_slot_lag_records{follower="` + b.ID().String() + `",log="blocks"} 0`,
 		},
@@ -82,8 +111,10 @@ func TestMetricsAndReadiness(t *testing.T) {
 		}
 		for _, m := range regexp.MustCompile(`# TYPE foggara_(\w+)`).FindAllStringSubmatch(body, -1) {
 			require.True(t, strings.Contains(manual, "`"+m[1]+"`"), "%s is not in the manual", m[1])
+			exported = append(exported, m[1])
 		}
 	}
+	require.Subset(t, exported, documentedMetrics(t, manual))
 
 	require.NoError(t, a.Close())
 	hosttest.Eventually(t, patience, "a lone node is not ready", func() bool {
