@@ -163,3 +163,30 @@ func FuzzBatch(f *testing.F) {
 		require.Equal(t, b.body(), again.bufs[0][MaxSeal:], "a batch has one encoding")
 	})
 }
+
+// Nodes must agree on which seals count, whichever library checks them.
+func FuzzVerifyAgreesWithLibp2p(f *testing.F) {
+	private, public, err := crypto.GenerateEd25519Key(rand.Reader)
+	require.NoError(f, err)
+	raw, err := public.Raw()
+	require.NoError(f, err)
+	sig, err := private.Sign([]byte("seal"))
+	require.NoError(f, err)
+	f.Add(raw, []byte("seal"), sig)
+	f.Add(raw, []byte("other"), sig)
+	f.Add(raw, []byte("seal"), sig[:63])
+	// Points of small order, and encodings that are not canonical, are where libraries differ.
+	identity, longIdentity := append([]byte{1}, make([]byte, 31)...), slices.Concat([]byte{0xee}, bytes.Repeat([]byte{0xff}, 30), []byte{0x7f})
+	points := [][]byte{identity, longIdentity, make([]byte, 32)}
+	for _, key := range points {
+		for _, r := range points {
+			f.Add(key, []byte("seal"), slices.Concat(r, make([]byte, 32)))
+		}
+	}
+	f.Fuzz(func(t *testing.T, raw, message, sig []byte) {
+		if key, err := crypto.UnmarshalEd25519PublicKey(raw); err == nil {
+			want, _ := key.Verify(message, sig)
+			require.Equal(t, want, verify(key, message, sig))
+		}
+	})
+}

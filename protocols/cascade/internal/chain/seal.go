@@ -12,6 +12,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
 )
 
 // Digest is a SHA-256 sum.
@@ -100,10 +101,23 @@ func (s *Seal) Verify(genesis Digest) error {
 		return fmt.Errorf("the seal's writer has no key: %w", err)
 	}
 	end := fixedSize + 1 + len(s.Writer)
-	if ok, err := key.Verify(signedBytes(genesis, s.Raw[:end]), s.Raw[end+1:]); err != nil || !ok {
+	if !verify(key, signedBytes(genesis, s.Raw[:end]), s.Raw[end+1:]) {
 		return errors.New("the seal's signature is wrong")
 	}
 	return nil
+}
+
+// likeStdlib accepts the same Ed25519 signatures as libp2p does.
+var likeStdlib = &ed25519.Options{Verify: ed25519.VerifyOptionsStdLib}
+
+// verify is key.Verify, with a faster Ed25519: every hop checks every batch
+// before it may store it.
+func verify(key crypto.PubKey, message, sig []byte) bool {
+	if raw, err := key.Raw(); err == nil && key.Type() == crypto.Ed25519 {
+		return ed25519.VerifyWithOptions(raw, message, sig, likeStdlib)
+	}
+	ok, err := key.Verify(message, sig)
+	return ok && err == nil
 }
 
 // ParseSeal reads the seal at the start of b and returns what follows it. The
