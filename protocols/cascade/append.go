@@ -149,7 +149,7 @@ func (l *Log) seal(v view, records *chain.Builder) error {
 	if err != nil {
 		return fmt.Errorf("log %q: %w", l.name, err)
 	}
-	return l.commit(batches)
+	return l.commit(batches, nil)
 }
 
 func (l *Log) mayAppend(v view, positioned bool) error {

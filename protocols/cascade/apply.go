@@ -12,12 +12,15 @@ import (
 // sync. Those before a bad item are kept.
 func (r *receiving) apply(ctx context.Context, items [][]byte) error {
 	l, v := r.Log, r.view()
+	if b, ok := v.eager(items); ok {
+		return l.commitEager(ctx, v, b)
+	}
 	var accepted []chain.Batch
 	// ahead is the log as it will be with the accepted batches.
 	ahead := v
 	for i, item := range items {
 		if chain.IsStart(item) {
-			if err := l.commitReceived(ctx, v, accepted); err != nil {
+			if err := l.commitReceived(ctx, v, accepted, nil); err != nil {
 				return err
 			}
 			if err := r.applyStarts(ctx, item); err != nil {
@@ -27,7 +30,7 @@ func (r *receiving) apply(ctx context.Context, items [][]byte) error {
 		}
 		b, err := l.accept(ahead, item)
 		if err != nil {
-			if err := l.commitReceived(ctx, v, accepted); err != nil {
+			if err := l.commitReceived(ctx, v, accepted, nil); err != nil {
 				return err
 			}
 			if errors.Is(err, errOtherHistory) {
@@ -37,7 +40,7 @@ func (r *receiving) apply(ctx context.Context, items [][]byte) error {
 		}
 		accepted, ahead.tip = append(accepted, b), b.Seal
 	}
-	return l.commitReceived(ctx, v, accepted)
+	return l.commitReceived(ctx, v, accepted, nil)
 }
 
 func (r *receiving) applyStarts(ctx context.Context, item []byte) error {
@@ -62,11 +65,20 @@ var errOtherHistory = errors.New("the batch belongs to another history")
 // open parses a batch, and checks that a listed writer sealed exactly these
 // records for the latest history.
 func (v view) open(raw []byte) (chain.Batch, error) {
+	b, err := v.inspect(raw)
+	if err != nil {
+		return b, err
+	}
+	return b, b.Seal.Verify(v.genesis)
+}
+
+// inspect is open without the check of the signature.
+func (v view) inspect(raw []byte) (chain.Batch, error) {
 	b, err := chain.ParseBatch(raw)
 	if err != nil {
 		return b, err
 	}
-	if err := v.authorize(b.Seal); err != nil {
+	if err := v.permits(b.Seal); err != nil {
 		return b, err
 	}
 	if !v.starts.Admits(b.Seal) {
@@ -75,31 +87,36 @@ func (v view) open(raw []byte) (chain.Batch, error) {
 	return b, b.Check()
 }
 
-// accept checks that a batch continues v. Records that v holds are compared,
-// through the digest, and skipped.
-func (l *Log) accept(v view, raw []byte) (chain.Batch, error) {
-	b, err := v.open(raw)
-	if err != nil {
-		return b, err
-	}
+// continuedBy checks that a batch continues v. Records that v holds are
+// compared, through the digest, and skipped.
+func (v view) continuedBy(b chain.Batch) error {
 	at, s := v.prefix(v.tip), b.Seal
 	if s.First > at.Seq+1 || s.Last <= at.Seq {
-		return b, fmt.Errorf("it sent records %d to %d, and the next is %d", s.First, s.Last, at.Seq+1)
+		return fmt.Errorf("it sent records %d to %d, and the next is %d", s.First, s.Last, at.Seq+1)
 	}
 	if b.DigestAt(at.Seq) != at.Digest {
-		return b, errOtherHistory
+		return errOtherHistory
 	}
 	for _, r := range v.cfg.Retired {
 		if at.Seq < r.LSN && r.LSN <= s.Last && b.DigestAt(r.LSN) != r.Digest {
-			return b, fmt.Errorf("its digest at LSN %d is not the one at which %s retired", r.LSN, r.Writer)
+			return fmt.Errorf("its digest at LSN %d is not the one at which %s retired", r.LSN, r.Writer)
 		}
 	}
-	if v.cfg.Verify == nil {
-		return b, nil
+	return nil
+}
+
+// accept makes every check of a batch that is to follow v.
+func (l *Log) accept(v view, raw []byte) (chain.Batch, error) {
+	b, err := v.open(raw)
+	if err == nil {
+		err = v.continuedBy(b)
 	}
-	for r := range b.Records(at.Seq) {
+	if err != nil || v.cfg.Verify == nil {
+		return b, err
+	}
+	for r := range b.Records(v.applied()) {
 		if err := v.cfg.Verify(Record(r)); err != nil {
-			c := Conflict{Writer: s.Writer, LSN: r.LSN, Reason: fmt.Sprintf("Verify refused record %d of %s: %v", r.LSN, s.Writer, err)}
+			c := Conflict{Writer: b.Seal.Writer, LSN: r.LSN, Reason: fmt.Sprintf("Verify refused record %d of %s: %v", r.LSN, b.Seal.Writer, err)}
 			l.report(c, "")
 			return b, errors.New(c.Reason)
 		}
@@ -108,7 +125,7 @@ func (l *Log) accept(v view, raw []byte) (chain.Batch, error) {
 }
 
 // commitReceived commits batches that were checked against v, if that still holds.
-func (l *Log) commitReceived(ctx context.Context, v view, batches []chain.Batch) error {
+func (l *Log) commitReceived(ctx context.Context, v view, batches []chain.Batch, check func() error) error {
 	if len(batches) == 0 {
 		return nil
 	}
@@ -125,7 +142,7 @@ func (l *Log) commitReceived(ctx context.Context, v view, batches []chain.Batch)
 	if !current {
 		return errors.New("the log changed while its records were checked")
 	}
-	return l.commit(batches)
+	return l.commit(batches, check)
 }
 
 // adoptBase starts an empty log after the batch that a feeder last pruned.

@@ -113,8 +113,9 @@ func TestPowerLossLosesNothingAcknowledged(t *testing.T) {
 }
 
 // fillable restarts a node on a disk that is full whenever the result is set.
-func fillable(n *node) *atomic.Bool {
+func fillable(n *node, now bool) *atomic.Bool {
 	var full atomic.Bool
+	full.Store(now)
 	needsSpace := []errorfs.OpKind{errorfs.OpCreate, errorfs.OpFileWrite}
 	n.stop()
 	n.cfg.fs = errorfs.Wrap(n.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
@@ -130,7 +131,7 @@ func fillable(n *node) *atomic.Bool {
 func TestFullDiskFailsTheAppendAndLosesNothing(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		writer := c.writer()
-		full := fillable(writer)
+		full := fillable(writer, false)
 		leaf := c.pinned(writer)
 		leaf.fedBy(writer)
 		leaf.stop()
@@ -164,7 +165,7 @@ func TestFollowerWithAFullDiskAcksNothingAndRecovers(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		writer := c.writer()
 		leaf := c.pinned(writer)
-		full := fillable(leaf)
+		full := fillable(leaf, false)
 		writer.write("a", 10)
 		converge(writer, leaf)
 		full.Store(true)

@@ -28,6 +28,14 @@ type conflict struct {
 
 // authorize reports whether a seal's writer may sign it, and did.
 func (v view) authorize(s *chain.Seal) error {
+	if err := v.permits(s); err != nil {
+		return err
+	}
+	return s.Verify(v.genesis)
+}
+
+// permits reports whether a seal's writer may sign it.
+func (v view) permits(s *chain.Seal) error {
 	r, retired := v.cfg.retirement(s.Writer)
 	switch {
 	case !slices.Contains(v.cfg.Writers, s.Writer):
@@ -37,7 +45,7 @@ func (v view) authorize(s *chain.Seal) error {
 	case retired && (s.Last > r.LSN || s.Last == r.LSN && (s.Kind == chain.KindStart || s.Digest != r.Digest)):
 		return fmt.Errorf("%s sealed it beyond its retirement at LSN %d", s.Writer, r.LSN)
 	}
-	return s.Verify(v.genesis)
+	return nil
 }
 
 // outlived reports whether this node is past a writer's retirement, so that

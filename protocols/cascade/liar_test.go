@@ -3,11 +3,15 @@ package cascade
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
@@ -15,6 +19,7 @@ import (
 	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
+	"github.com/foggara/foggara/protocols/cascade/internal/store"
 	"github.com/foggara/foggara/protocols/flow"
 )
 
@@ -277,4 +282,51 @@ type recorder struct {
 func (r *recorder) Write(p []byte) (int, error) {
 	r.writes = append(r.writes, slices.Clone(p))
 	return r.Stream.Write(p)
+}
+
+// A lone batch is synced while its signature is checked. The power fails before
+// each sync in turn, so that some crashes leave the forgery on the disk.
+func TestCrashLeavesNoForgedBatch(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		liar := c.pinned(writer)
+		victim := c.pinned(liar)
+		writer.write("a", 10)
+		converge(writer, victim)
+		victim.stop()
+		writer.write("a", 20)
+		converge(writer, liar)
+		liar.lie(lies["seals as the writer"])
+
+		remains := make(chan *vfs.MemFS, 2) // before the forgery's sync, and before its removal's
+		victim.cfg.fs = errorfs.Wrap(victim.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if isSync(op) && strings.HasSuffix(op.Path, ".log") && len(remains) < cap(remains) {
+				remains <- victim.disk.CrashClone(vfs.CrashCloneCfg{})
+			}
+			return nil
+		}))
+		victim.start().until(soon, "the forgery's refusal", func(st Status) bool { return strings.Contains(st.Reason, "signature is wrong") })
+		victim.holds("a", 1, 10)
+		victim.stop()
+		liar.stop()
+		<-remains
+		forged := <-remains
+
+		for _, isFull := range []bool{false, true} {
+			victim.cfg.fs, victim.disk = nil, forged.CrashClone(vfs.CrashCloneCfg{})
+			raw, err := store.Open(forged.CrashClone(vfs.CrashCloneCfg{}), victim.path(recordsDir))
+			require.NoError(t, err)
+			last, err := raw.SealUpTo(20)
+			require.NoError(t, errors.Join(err, raw.Close()))
+			require.EqualValues(t, 20, last.Last, "the forgery is on the disk")
+
+			full := fillable(victim, isFull)
+			victim.holds("a", 1, 10)
+			full.Store(false)
+			converge(writer, victim.unpin().connect(writer))
+			victim.stop()
+			victim.start().holds("a", 1, 20)
+			victim.stop()
+		}
+	})
 }

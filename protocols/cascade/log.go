@@ -281,8 +281,9 @@ func (l *Log) storeError(err error) error {
 }
 
 // commit syncs batches that continue the log, and only then shows them. The
-// caller holds l.writing.
-func (l *Log) commit(batches []chain.Batch) error {
+// caller holds l.writing. A check, if given, runs during the sync, and refuses
+// the batches with errBadData.
+func (l *Log) commit(batches []chain.Batch, check func() error) error {
 	l.mu.Lock()
 	unsaved := l.unsaved
 	l.mu.Unlock()
@@ -291,7 +292,9 @@ func (l *Log) commit(batches []chain.Batch) error {
 			return err
 		}
 	}
-	if err := l.store.Append(batches); err != nil {
+	if err := l.store.Append(batches, check); errors.Is(err, errBadData) {
+		return err
+	} else if err != nil {
 		return l.storeError(err)
 	}
 	l.mu.Lock()

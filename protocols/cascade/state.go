@@ -174,7 +174,7 @@ func decodeState(state *pb.State) (d durable, err error) {
 // create stores a new log. The state file comes last, and makes it exist.
 func (l *Log) create(cfg LogConfig) error {
 	l.durable = durable{cfg: cfg, verified: cfg.Verify != nil, writeTerm: firstTerm(cfg, l.self)}
-	if err := l.openStore(); err != nil {
+	if err := l.openStore(false); err != nil {
 		return err
 	}
 	if l.tip != nil {
@@ -216,7 +216,7 @@ func (l *Log) load() error {
 		return fmt.Errorf("%w: %s holds log %q of network %q, and this node is on %q: move it away or use another directory",
 			ErrConfig, l.dir, state.Name, state.Network, l.svc.cfg.Network)
 	}
-	if err := l.openStore(); err != nil {
+	if err := l.openStore(true); err != nil {
 		return err
 	}
 	if peer.ID(state.Node) != l.self {
@@ -259,9 +259,14 @@ func (l *Log) setAside(damage error) {
 	l.fork = &divergence{reason: damageCause(damage), damaged: true}
 }
 
-func (l *Log) openStore() (err error) {
+// openStore opens the records. Unless they are known to be this log's, their
+// signatures say nothing.
+func (l *Log) openStore(own bool) (err error) {
 	var tip *chain.Seal
-	if l.store, err = store.Open(l.svc.cfg.fs, l.path(recordsDir)); err == nil {
+	if l.store, err = store.Open(l.svc.cfg.fs, l.path(recordsDir)); err == nil && own {
+		err = l.dropForged()
+	}
+	if err == nil {
 		tip, err = l.store.SealUpTo(math.MaxUint64)
 	}
 	switch {

@@ -7,6 +7,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -232,12 +233,17 @@ func dropAbove(db *pebble.DB, lsn uint64) error {
 
 // Append stores batches with one sync, all or none. Each must end above the
 // one before.
-func (s *Store) Append(batches []chain.Batch) error {
+//
+// A check, if given, runs during the sync. If it fails, Append returns its error
+// and no read ever sees the batches, unless a crash keeps them from being
+// removed: the caller must repeat the check after Open, and Retract.
+func (s *Store) Append(batches []chain.Batch, check func() error) error {
 	tip, _ := s.extent()
 	after, size := tip.lsn, 0
 	for _, b := range batches {
 		size += len(b.Raw) + 64
 	}
+	var refusal error
 	err := s.change(func(db *pebble.DB) error {
 		w := db.NewBatch(pebble.WithInitialSizeBytes(size), pebble.WithMaxRetainedSizeBytes(8<<20))
 		defer w.Close()
@@ -247,9 +253,17 @@ func (s *Store) Append(batches []chain.Batch) error {
 				return err
 			}
 		}
-		return w.Commit(pebble.Sync)
+		var checking sync.WaitGroup
+		if check != nil {
+			checking.Go(func() { refusal = check() })
+		}
+		err := w.Commit(pebble.Sync)
+		if checking.Wait(); refusal != nil {
+			return dropAbove(db, after)
+		}
+		return err
 	})
-	if err != nil {
+	if err := cmp.Or(refusal, err); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -257,6 +271,19 @@ func (s *Store) Append(batches []chain.Batch) error {
 	s.tip = tip
 	s.recent.add(after, batches)
 	return nil
+}
+
+// Retract removes the last batch of a Store that has just been opened. On a disk
+// that takes no writes it hides the batch, and the next write removes it.
+func (s *Store) Retract() error {
+	s.mu.Lock()
+	s.tip.lsn--
+	s.mu.Unlock()
+	if err := s.measure(); err != nil {
+		return err
+	}
+	tip, _ := s.extent()
+	return dropAbove(s.db, tip.lsn)
 }
 
 // Prune removes the batches that end at or below lsn, and returns their size.

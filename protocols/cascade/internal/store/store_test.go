@@ -2,6 +2,7 @@ package store
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -36,6 +37,10 @@ func batchMaker(t *testing.T) func(after uint64, count, size int) []chain.Batch 
 		return batches
 	}
 }
+
+var errRefused = errors.New("refused")
+
+func refuse() error { return errRefused }
 
 func ends(batches []chain.Batch) (lsns []uint64) {
 	for _, b := range batches {
@@ -73,9 +78,11 @@ func TestStoreAgreesWithAList(t *testing.T) {
 				disk = disk.CrashClone(vfs.CrashCloneCfg{})
 				require.NoError(t, s.Close())
 				s, err = Open(disk, "/db")
+			case 3:
+				require.ErrorIs(t, s.Append(batch(tip, 1+rng.IntN(20), 10), refuse), errRefused)
 			default:
 				more := batch(tip, 1+rng.IntN(20), rng.IntN(100))
-				err = s.Append(more)
+				err = s.Append(more, nil)
 				model, tip = append(model, more...), more[0].Seal.Last
 			}
 			require.NoError(t, err)
@@ -122,7 +129,7 @@ func TestDiskFailureAtAnyMomentLosesNothing(t *testing.T) {
 		var tip uint64
 		add := func() error {
 			more := batch(tip, 1, []int{300, 140_000}[tip%2])
-			err := s.Append(more)
+			err := s.Append(more, nil)
 			if err == nil {
 				acked, tip = append(acked, more...), tip+1
 			}
@@ -131,6 +138,9 @@ func TestDiskFailureAtAnyMomentLosesNothing(t *testing.T) {
 		for i := range 6 {
 			if err := add(); err != nil {
 				require.ErrorIs(t, err, syscall.ENOSPC)
+			}
+			if i == 1 {
+				require.Error(t, s.Append(batch(tip, 9, 10), refuse))
 			}
 			if i == 3 {
 				_, _ = s.Prune(1) // it flushes, and edits the manifest

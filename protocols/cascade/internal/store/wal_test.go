@@ -27,11 +27,11 @@ func TestSmallAppendsSeldomGrowTheWAL(t *testing.T) {
 	require.NoError(t, err)
 	defer s.Close()
 
-	require.NoError(t, s.Append(batch(0, 1, 2*smallSync)))
+	require.NoError(t, s.Append(batch(0, 1, 2*smallSync), nil))
 	require.Less(t, walSize(t, disk), int64(2*smallSync+1024), "a large append gets no zeros")
 	sizes := map[int64]bool{}
 	for lsn := range uint64(200) {
-		require.NoError(t, s.Append(batch(1+lsn, 1, 256)))
+		require.NoError(t, s.Append(batch(1+lsn, 1, 256), nil))
 		sizes[walSize(t, disk)] = true
 	}
 	require.LessOrEqual(t, len(sizes), 3)
@@ -76,7 +76,7 @@ func TestPowerLossInsideTheZerosLosesNothing(t *testing.T) {
 		remains()
 		// The first append is torn most often, since it leaves a WAL without a record.
 		for acked := range []uint64{50, 1, 1, 1, 1, 1, 1, 1}[seed] {
-			require.NoError(t, s.Append(batch(acked, 1, rng.IntN(smallSync-1024))))
+			require.NoError(t, s.Append(batch(acked, 1, rng.IntN(smallSync-1024)), nil))
 			for _, disk := range remains() {
 				recovered, again := crashing(t, disk, rng)
 				twice := append(again(), disk.CrashClone(vfs.CrashCloneCfg{}))
