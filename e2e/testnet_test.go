@@ -85,6 +85,7 @@ func TestTestnetFaultsByHand(t *testing.T) {
 
 	fault("crash", "v1").ok()
 	v1.run("status").fails()
+	fault("partition", "v0,", "v1").fails("commas and no spaces")
 	fault("partition", "v0,v1", "v2").ok()
 	v0.waitState(v1.key, "unreachable")
 	v0.waitState(v2.key, "unreachable")

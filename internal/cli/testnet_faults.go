@@ -2,6 +2,8 @@ package cli
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,7 +43,11 @@ names joined by commas. The nodes in no group make one more.`,
 			}
 			fault := live.Fault{Action: cmd.Name(), Groups: [][]string{}}
 			for _, arg := range args {
-				fault.Groups = append(fault.Groups, strings.Split(strings.ToLower(strings.ReplaceAll(arg, " ", "")), ","))
+				group := strings.Split(strings.ToLower(strings.ReplaceAll(arg, " ", "")), ",")
+				if slices.Contains(group, "") {
+					return fmt.Errorf("%q lacks a node's name: join names with commas and no spaces, as in v0,v1", arg)
+				}
+				fault.Groups = append(fault.Groups, group)
 			}
 			if err := live.Inflict(cmd.Context(), dir, fault); err != nil {
 				return err

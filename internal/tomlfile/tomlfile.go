@@ -105,7 +105,10 @@ func (f *File) at(line int, err error) error {
 	return &placed{fmt.Sprintf("%s:%d", f.name, line), err}
 }
 
-var wrongType = regexp.MustCompile(`^cannot (decode TOML|store)`)
+var (
+	wrongType  = regexp.MustCompile(`^cannot (decode TOML|store)`)
+	outOfRange = regexp.MustCompile(`integer value (-?\d+) cannot be stored`)
+)
 
 // explain turns the decoder's error, which speaks of Go types, into the file's terms.
 func (f *File) explain(err error, data []byte, root reflect.Type) error {
@@ -123,6 +126,13 @@ func (f *File) explain(err error, data []byte, root reflect.Type) error {
 	if t, depth := resolve(root, bad.Key()); wrongType.MatchString(message) && depth > 0 {
 		key := strings.Join(bad.Key()[:depth], ".")
 		return f.at(line, fmt.Errorf("%s has the wrong type: write %s", key, shape(t, key)))
+	}
+	if number := outOfRange.FindStringSubmatch(message); number != nil {
+		problem := "too large"
+		if strings.HasPrefix(number[1], "-") {
+			problem = "too small: write 0 or more"
+		}
+		return f.at(line, fmt.Errorf("the number %s is %s", number[1], problem))
 	}
 	// The decoder would name the first byte of a character that a word processor put there.
 	if r := runeAt(data, line, column); r >= utf8.RuneSelf {

@@ -14,8 +14,9 @@ type document struct {
 	Name  string   `toml:"name"`
 	Tags  []string `toml:"tags"`
 	Table struct {
-		Count int  `toml:"count"`
-		On    bool `toml:"on"`
+		Count int   `toml:"count"`
+		On    bool  `toml:"on"`
+		Level uint8 `toml:"level"`
 	} `toml:"table"`
 	Items []struct {
 		Key   string `toml:"key"`
@@ -63,12 +64,14 @@ func TestEveryValueHasItsLine(t *testing.T) {
 func TestMistakesNameLineAndRemedy(t *testing.T) {
 	for data, want := range map[string]string{
 		"\nnme = 1":                  `f.toml:2: unknown key "nme": remove it, or use one of items, name, table, tags`,
-		"[table]\ncuont = 1":         `f.toml:2: unknown key "table.cuont": remove it, or use one of count, on`,
+		"[table]\ncuont = 1":         `f.toml:2: unknown key "table.cuont": remove it, or use one of count, level, on`,
 		"[tabel]\ncount = 1":         `f.toml:1: unknown key "tabel"`,
 		"[[items]]\n\ntags = []":     `f.toml:3: unknown key "items.tags": move tags above the first [table]`,
 		"tags = 'x'":                 `f.toml:1: tags has the wrong type: write a list of quoted texts`,
 		"[table]\non = 'yes'":        `f.toml:2: table.on has the wrong type: write true or false`,
 		"[table]\ncount = '1'":       `f.toml:2: table.count has the wrong type: write a whole number`,
+		"[table]\nlevel = -1":        `f.toml:2: the number -1 is too small: write 0 or more`,
+		"[table]\nlevel = 256":       `f.toml:2: the number 256 is too large`,
 		"items = ['a']":              `f.toml:1: items has the wrong type: write each one under its own [[items]]`,
 		"name = 'a'\nName = 'b'":     `f.toml:2: name is already set on line 1`,
 		"name = 'a'\nname = 'b'":     `f.toml:2: not valid TOML`,
