@@ -28,7 +28,7 @@ type ReaderConfig struct {
 	Scope string
 	// Base is the position that this end already has.
 	Base Prefix
-	// MaxItem is the largest item that the writer may send.
+	// MaxItem is the largest item that the writer may send. It is required.
 	MaxItem int
 	// Buffer is the size of the Reader's own Inbox (0: DefaultBuffer).
 	Buffer int
@@ -75,6 +75,9 @@ func NewReader(s network.Stream, cfg ReaderConfig) (*Reader, error) {
 }
 
 func (r *Reader) open(s network.Stream) (err error) {
+	if r.cfg.MaxItem <= 0 {
+		return fmt.Errorf("%w: MaxItem is %d: set it to the size of the largest item", ErrInvalid, r.cfg.MaxItem)
+	}
 	channel := Channel{Scope: r.cfg.Scope}
 	_, _ = rand.Read(channel.Epoch[:]) // never fails
 	if r.receiver, err = NewReceiver(channel, r.cfg.Base); err != nil {

@@ -141,6 +141,17 @@ func TestAnInboxKeepsWholeItemsAcrossStreams(t *testing.T) {
 	})
 }
 
+func TestAReaderNeedsALimitForItems(t *testing.T) {
+	for _, limit := range []int{0, -1} {
+		synctest.Test(t, func(t *testing.T) {
+			_, reading := plainPipe()
+			_, err := NewReader(reading, ReaderConfig{MaxItem: limit})
+			require.ErrorIs(t, err, ErrInvalid)
+			require.ErrorContains(t, err, "MaxItem")
+		})
+	}
+}
+
 func rawFrame(flags byte, rest ...byte) []byte {
 	return append(append(binary.AppendUvarint(nil, uint64(1+len(rest))), flags), rest...)
 }
