@@ -239,6 +239,22 @@ func TestCloseEndsEveryCall(t *testing.T) {
 	require.ErrorIs(t, err, ErrClosed)
 }
 
+func TestOpenTakesUpALogCopiedInSinceTheStart(t *testing.T) {
+	source := realWriter(t, Config{Dir: t.TempDir()})
+	mustAppend(t, source, []byte("copied"))
+	require.NoError(t, source.svc.Close())
+	s := serve(t, hosttest.New(t), Config{Dir: t.TempDir()})
+	require.NoError(t, os.CopyFS(s.cfg.Dir, os.DirFS(source.svc.cfg.Dir)))
+
+	cfg := source.Config()
+	cfg.RetainBytes = 1 << 20
+	l := mustOpen(t, s, cfg)
+	record, err := l.Get(t.Context(), 1)
+	require.NoError(t, err)
+	require.Equal(t, "copied", string(record.Payload))
+	require.Equal(t, cfg, l.Config())
+}
+
 func TestConfigurationIsCheckedAndStored(t *testing.T) {
 	h, dir := hosttest.New(t), filepath.Join(t.TempDir(), "logs")
 	s := serve(t, h, Config{Dir: dir})

@@ -133,17 +133,21 @@ func (s *Service) Open(cfg LogConfig) (*Log, error) {
 		return nil, ErrClosed
 	}
 	defer s.opening.release()
-	if l, err := s.Log(cfg.Name); err == nil {
-		if err := l.configure(cfg.clone(), true); err != nil {
-			return nil, err
+	l, err := s.Log(cfg.Name)
+	if errors.Is(err, ErrNotFound) {
+		l = s.newLog(cfg.Name)
+		// Its directory may have been copied in since New looked.
+		if err = l.load(); errors.Is(err, errNoState) {
+			err = l.create(cfg.clone())
 		}
-		return l, nil
+		if err == nil {
+			err = s.start(l)
+		}
 	}
-	l := s.newLog(cfg.Name)
-	if err := l.create(cfg.clone()); err != nil {
-		return nil, err
+	if err == nil {
+		err = l.configure(cfg.clone(), true)
 	}
-	if err := s.start(l); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return l, nil
