@@ -112,20 +112,24 @@ func TestPowerLossLosesNothingAcknowledged(t *testing.T) {
 	})
 }
 
-// fillable restarts a node on a disk that is full whenever the result is set.
-func fillable(n *node, now bool) *atomic.Bool {
-	var full atomic.Bool
-	full.Store(now)
-	needsSpace := []errorfs.OpKind{errorfs.OpCreate, errorfs.OpFileWrite}
+// failing restarts a node on a disk where some operations fail whenever the result is set.
+func failing(n *node, now bool, failure error, fails func(errorfs.Op) bool) *atomic.Bool {
+	var broken atomic.Bool
+	broken.Store(now)
 	n.stop()
 	n.cfg.fs = errorfs.Wrap(n.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if full.Load() && slices.Contains(needsSpace, op.Kind) {
-			return syscall.ENOSPC
+		if broken.Load() && fails(op) {
+			return failure
 		}
 		return nil
 	}))
 	n.start()
-	return &full
+	return &broken
+}
+
+// fillable restarts a node on a disk that is full whenever the result is set.
+func fillable(n *node, now bool) *atomic.Bool {
+	return failing(n, now, syscall.ENOSPC, func(op errorfs.Op) bool { return op.Kind == errorfs.OpCreate || op.Kind == errorfs.OpFileWrite })
 }
 
 func TestFullDiskFailsTheAppendAndLosesNothing(t *testing.T) {
@@ -218,5 +222,131 @@ func TestTornTailIsTrimmedAndOtherLossIsReported(t *testing.T) {
 		_, err := writer.start().Append(t.Context(), nil)
 		require.ErrorIs(t, err, ErrDiverged)
 		require.ErrorContains(t, err, "had synced LSN 50")
+	})
+}
+
+// A batch whose sync failed may be on the disk, and a term that began without it must not find it there.
+func TestFailedWriteDoesNotReturnUnderALaterTerm(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(2, LogConfig{})
+		old, heir := writers[0], writers[1]
+		oldBroken, heirBroken := failing(old, false, syscall.EIO, isSync), failing(heir, false, syscall.EIO, isSync)
+		old.write("a", 10)
+		converge(old, heir.connect(old))
+
+		heirBroken.Store(true)
+		old.write("a", 20)
+		heir.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
+		c.net.Isolate(heir.ip)
+		time.Sleep(time.Second)
+		heirBroken.Store(false)
+		require.Equal(t, Bookmark{2, 10}, heir.promote())
+		heir.stop()
+		c.net.Heal()
+		heir.start().holds("a", 1, 10)
+		require.Equal(t, Bookmark{2, 11}, heir.write("a", 11))
+
+		heir.connect(old)
+		old.inState(StateDiverged)
+		old.resync()
+		converge(heir, old)
+		oldBroken.Store(true)
+		heir.write("a", 20)
+		old.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
+		c.net.Isolate(old.ip)
+		time.Sleep(time.Second)
+		oldBroken.Store(false)
+		require.Equal(t, Bookmark{101, 11}, old.promote())
+		fillable(old, true)
+		old.holds("a", 1, 11)
+	})
+}
+
+func TestFailedWriteDoesNotReturnUnderOtherWriters(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		wrong, right := c.writer(), c.writer()
+		leaf := c.pinned(wrong)
+		broken := failing(leaf, false, syscall.EIO, isSync)
+		leaf.fedBy(wrong)
+		broken.Store(true)
+		wrong.write("wrong", 10)
+		leaf.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
+		wrong.stop()
+		time.Sleep(time.Second)
+		broken.Store(false)
+
+		require.NoError(t, leaf.Configure(right.Config()))
+		leaf.stop()
+		require.Zero(t, leaf.start().Status().Applied)
+		right.write("a", 20)
+		converge(right, leaf.connect(right))
+	})
+}
+
+// The state file is replaced before its directory is synced, so a failed change may be on the disk.
+func TestFailedPromotionIsUndoneBeforeMoreRecordsAreAcked(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(2, LogConfig{})
+		writer, heir := writers[0], writers[1]
+		dir := heir.dir
+		broken := failing(heir, false, syscall.EIO, func(op errorfs.Op) bool { return isSync(op) && op.Path == dir })
+		writer.write("a", 10)
+		converge(writer, heir.connect(writer))
+
+		broken.Store(true)
+		_, err := heir.Promote(t.Context())
+		require.ErrorIs(t, err, ErrStorage)
+		broken.Store(false)
+		writer.write("a", 20)
+		converge(writer, heir)
+		heir.crashKeeping(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(1, 2))})
+		heir.cfg.fs = nil
+		require.Equal(t, RoleFollower, heir.start().Status().Role)
+		heir.holds("a", 1, 20)
+	})
+}
+
+func TestResyncThatTheDiskFailsCanBeRepeated(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(2, LogConfig{})
+		old, heir := writers[0], writers[1]
+		old.write("a", 10)
+		converge(old, heir)
+		c.net.Isolate(heir.ip)
+		old.write("lost", 20)
+		heir.promote()
+		heir.write("a", 30)
+		c.net.Heal()
+		broken := failing(old, false, syscall.EIO, func(op errorfs.Op) bool { return isSync(op) && strings.HasSuffix(op.Path, ".log") })
+		old.connect(heir).inState(StateDiverged)
+
+		broken.Store(true)
+		failed, err := old.Resync(t.Context())
+		require.ErrorIs(t, err, ErrStorage)
+		require.Equal(t, StateDiverged, old.Status().State)
+		broken.Store(false)
+		require.EqualValues(t, 10, old.resync().Applied)
+		require.Len(t, old.saved(failed), 10)
+		converge(heir, old)
+		old.holds("a", 1, 30)
+	})
+}
+
+func TestRestartsLeaveRecordsThatWereSetAsideAlone(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		n := c.writer()
+		n.write("a", 30)
+		cfg, state := n.Config(), n.path(stateFile)
+		n.stop()
+		require.NoError(t, n.disk.Remove(state))
+		n.cfg.Network = "other" // under which no seal of theirs verifies
+		n.start().open(cfg).inState(StateDiverged)
+		n.stop()
+
+		aside, err := store.Open(n.disk, n.start().resync().File)
+		require.NoError(t, err)
+		last, err := aside.SealUpTo(30)
+		require.NoError(t, errors.Join(err, aside.Close()))
+		require.EqualValues(t, 30, last.Last)
 	})
 }

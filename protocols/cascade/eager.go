@@ -3,7 +3,6 @@ package cascade
 import (
 	"context"
 	"fmt"
-	"math"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 )
@@ -13,7 +12,7 @@ const maxEager = 64 << 10
 
 // eager returns a lone small batch that passes every check but its signature's,
 // which can then run while the disk syncs. Only a check that a start can repeat
-// may be put off (see dropForged), so a log with a Verify has no such batch.
+// may be put off (see dropUnapplied), so a log with a Verify has no such batch.
 func (v view) eager(items [][]byte) (chain.Batch, bool) {
 	if len(items) != 1 || len(items[0]) > maxEager || v.verified {
 		return chain.Batch{}, false
@@ -30,15 +29,4 @@ func (l *Log) commitEager(ctx context.Context, v view, b chain.Batch) error {
 		}
 		return nil
 	})
-}
-
-// dropForged removes an eager batch that a crash kept from being removed. It
-// can only be the last one.
-func (l *Log) dropForged() error {
-	last, err := l.store.SealUpTo(math.MaxUint64)
-	if err != nil || last == nil || last.Verify(l.genesis) == nil {
-		return err
-	}
-	logger.Warnw("dropped a last batch whose signature is wrong", "log", l.name, "first", last.First)
-	return l.store.Retract()
 }

@@ -71,7 +71,8 @@ func (l *Log) startTerm(v view) (chain.Lineage, error) {
 // drops all it has, and starts again at the oldest record that it can find. A
 // writer becomes a follower, until it is promoted.
 //
-// In any other state Resync changes nothing.
+// In any other state Resync changes nothing. If the disk fails once the records
+// are saved, the result comes with the error, and Resync can be called again.
 func (l *Log) Resync(ctx context.Context) (ResyncResult, error) {
 	if err := l.lock(ctx, l.pruning); err != nil {
 		return ResyncResult{}, err
@@ -92,7 +93,15 @@ func (l *Log) Resync(ctx context.Context) (ResyncResult, error) {
 	switch {
 	case damaged || now.fork != nil && now.fork.damaged:
 		result := ResyncResult{Dropped: now.applied() - lastOf(now.base), File: l.path("damaged-" + timestamp())}
-		return result, l.cut(now, nil, func() error { return l.store.Replace(result.File) })
+		return result, l.cut(now, nil, func() error {
+			err := l.store.Replace(result.File)
+			if err != nil { // the records may still be there
+				l.mu.Lock()
+				defer l.mu.Unlock()
+				l.setTipLocked(now.tip)
+			}
+			return err
+		})
 	case now.fork == nil && !pruned:
 		return ResyncResult{Applied: now.applied()}, nil
 	case now.fork != v.fork:
@@ -108,7 +117,7 @@ func (l *Log) Resync(ctx context.Context) (ResyncResult, error) {
 	}
 	result.Applied = lastOf(tip)
 	if err := l.cut(now, tip, func() error { return l.store.Truncate(lastOf(tip)) }); err != nil {
-		return ResyncResult{}, err
+		return result, err
 	}
 	logger.Infow("resynced", "log", l.name, "kept", result.Applied, "dropped", result.Dropped, "file", result.File)
 	return result, nil
@@ -204,8 +213,8 @@ func (l *Log) saveTail(ctx context.Context, v view, after uint64) (ResyncResult,
 	return result, l.storeError(err)
 }
 
-// cut drops the records above tip and every slot. A crash on the way leaves a
-// log that needs another resync, and never one with a hole.
+// cut drops the records above tip and every slot. A crash or a failure on the
+// way leaves a log that needs another resync, and never one with a hole.
 func (l *Log) cut(v view, tip *chain.Seal, drop func() error) error {
 	shortened := tip
 	if tip == nil {
@@ -220,9 +229,6 @@ func (l *Log) cut(v view, tip *chain.Seal, drop func() error) error {
 	l.setTipLocked(shortened)
 	l.mu.Unlock()
 	if err := drop(); err != nil {
-		l.mu.Lock()
-		l.setTipLocked(v.tip)
-		l.mu.Unlock()
 		return l.storeError(err)
 	}
 	l.enforce(func(d *durable) {

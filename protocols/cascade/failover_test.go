@@ -205,6 +205,21 @@ func TestForkWithinATermIsLocated(t *testing.T) {
 	})
 }
 
+func TestResyncLeavesAForkThatIsAllPruned(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		leaf := c.pinned(writer)
+		writer.write("lost", 10)
+		converge(writer, leaf)
+		leaf.prune(10)
+		leaf.stop()
+		writer.wipe().write("a", 20)
+
+		leaf.start().inState(StateDiverged)
+		require.Zero(t, leaf.resync().Applied)
+	})
+}
+
 func TestTailEndsWhenItsRecordsAreReplaced(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		writers := c.group(2, LogConfig{})

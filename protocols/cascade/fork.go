@@ -53,6 +53,11 @@ type forkPoint struct {
 // locateFork bisects both histories, which a rolling digest allows.
 func (l *Log) locateFork(ctx context.Context, v view, from peer.ID) (forkPoint, error) {
 	low, high := lastOf(v.base), v.applied()
+	if low == high && low > 0 { // all is pruned, so only the last digest can be compared
+		if b, _, err := l.fetch(ctx, from, low); err != nil || b.Seal != nil && b.DigestAt(low) != v.tip.Digest {
+			return forkPoint{}, err
+		}
+	}
 	var readErr error
 	for low < high {
 		b, end, err := l.fetch(ctx, from, low+(high-low+1)/2)

@@ -72,7 +72,8 @@ func (l *Log) update(change func(*durable)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err != nil {
-		l.unsaved, l.stale = l.unsaved || unsaved, true
+		// The file may have the change all the same, and no record must follow that.
+		l.unsaved, l.stale = l.unsaved || unsaved || change != nil, true
 	} else if change != nil {
 		l.changeLocked(change)
 	}
@@ -174,7 +175,7 @@ func decodeState(state *pb.State) (d durable, err error) {
 // create stores a new log. The state file comes last, and makes it exist.
 func (l *Log) create(cfg LogConfig) error {
 	l.durable = durable{cfg: cfg, verified: cfg.Verify != nil, writeTerm: firstTerm(cfg, l.self)}
-	if err := l.openStore(false); err != nil {
+	if err := l.openStore(nil); err != nil {
 		return err
 	}
 	if l.tip != nil {
@@ -216,7 +217,7 @@ func (l *Log) load() error {
 		return fmt.Errorf("%w: %s holds log %q of network %q, and this node is on %q: move it away or use another directory",
 			ErrConfig, l.dir, state.Name, state.Network, l.svc.cfg.Network)
 	}
-	if err := l.openStore(true); err != nil {
+	if err := l.openStore(&state); err != nil {
 		return err
 	}
 	if peer.ID(state.Node) != l.self {
@@ -259,12 +260,37 @@ func (l *Log) setAside(damage error) {
 	l.fork = &divergence{reason: damageCause(damage), damaged: true}
 }
 
-// openStore opens the records. Unless they are known to be this log's, their
-// signatures say nothing.
-func (l *Log) openStore(own bool) (err error) {
+// dropUnapplied removes what was written but never applied, and must not be
+// now. synced is the tip that the state file has.
+func (l *Log) dropUnapplied(synced uint64) error {
+	last, err := l.store.SealUpTo(math.MaxUint64)
+	var keep uint64
+	switch v := l.viewLocked(); {
+	case err != nil || last == nil:
+		return err
+	case last.Verify(l.genesis) != nil:
+		// A crash kept an eager batch from being removed. It can only be the last one.
+		logger.Warnw("dropped a last batch whose signature is wrong", "log", l.name, "first", last.First)
+		keep = last.Last - 1
+	case v.fork == nil && last.Last > synced && last.Term <= v.starts.Term() && (!v.starts.Admits(last) || v.permits(last) != nil):
+		// A write that failed reached the disk. Any later one would have removed
+		// it, so the tip has not moved since the term or the writers were saved.
+		logger.Warnw("dropped a failed write that the log no longer admits", "log", l.name, "after", synced)
+		keep = synced
+	default:
+		return nil
+	}
+	_ = l.storeError(l.store.Truncate(keep)) // they are hidden, and the status shows it
+	return nil
+}
+
+// openStore opens the records that go with a state file, or with none.
+func (l *Log) openStore(state *pb.State) (err error) {
 	var tip *chain.Seal
-	if l.store, err = store.Open(l.svc.cfg.fs, l.path(recordsDir)); err == nil && own {
-		err = l.dropForged()
+	l.store, err = store.Open(l.svc.cfg.fs, l.path(recordsDir))
+	// Records that are set aside may be another log's, so their seals say nothing.
+	if err == nil && state != nil && !state.Divergence.GetDamaged() {
+		err = l.dropUnapplied(state.Applied)
 	}
 	if err == nil {
 		tip, err = l.store.SealUpTo(math.MaxUint64)

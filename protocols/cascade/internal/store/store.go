@@ -236,7 +236,7 @@ func dropAbove(db *pebble.DB, lsn uint64) error {
 //
 // A check, if given, runs during the sync. If it fails, Append returns its error
 // and no read ever sees the batches, unless a crash keeps them from being
-// removed: the caller must repeat the check after Open, and Retract.
+// removed: the caller must repeat the check after Open, and Truncate.
 func (s *Store) Append(batches []chain.Batch, check func() error) error {
 	tip, _ := s.extent()
 	after, size := tip.lsn, 0
@@ -273,19 +273,6 @@ func (s *Store) Append(batches []chain.Batch, check func() error) error {
 	return nil
 }
 
-// Retract removes the last batch of a Store that has just been opened. On a disk
-// that takes no writes it hides the batch, and the next write removes it.
-func (s *Store) Retract() error {
-	s.mu.Lock()
-	s.tip.lsn--
-	s.mu.Unlock()
-	if err := s.measure(); err != nil {
-		return err
-	}
-	tip, _ := s.extent()
-	return dropAbove(s.db, tip.lsn)
-}
-
 // Prune removes the batches that end at or below lsn, and returns their size.
 func (s *Store) Prune(lsn uint64) (uint64, error) {
 	tip, start := s.extent()
@@ -312,15 +299,14 @@ func (s *Store) Prune(lsn uint64) (uint64, error) {
 	return end - start, nil
 }
 
-// Truncate removes the batches that end above lsn.
+// Truncate removes the batches that end above lsn. If the disk fails they are
+// hidden all the same: the next write removes them, unless a restart comes first.
 func (s *Store) Truncate(lsn uint64) error {
-	if err := s.change(func(db *pebble.DB) error { return dropAbove(db, lsn) }); err != nil {
-		return err
-	}
 	s.mu.Lock()
-	s.recent = recent{}
+	s.tip.lsn, s.recent = min(s.tip.lsn, lsn), recent{}
 	s.mu.Unlock()
-	return s.measure()
+	err := s.change(func(db *pebble.DB) error { return dropAbove(db, lsn) })
+	return cmp.Or(err, s.measure())
 }
 
 // Close moves the newest batches from the WAL to a table, and closes the database.
