@@ -306,6 +306,40 @@ func TestFailedPromotionIsUndoneBeforeMoreRecordsAreAcked(t *testing.T) {
 	})
 }
 
+func TestTermsRecordsWaitForTheRetryThatSavesItsStart(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(2, LogConfig{})
+		heir := writers[1]
+		leaf := c.pinned(heir)
+		var retrying atomic.Bool
+		entered, proceed := newBell(), make(chan struct{})
+		finish := sync.OnceFunc(func() { close(proceed) })
+		defer finish()
+		broken := failing(leaf, false, syscall.EIO, func(op errorfs.Op) bool {
+			saves := isSync(op) && strings.HasSuffix(op.Path, stateFile+".tmp")
+			if saves && retrying.Load() {
+				entered.ring()
+				<-proceed
+				return false
+			}
+			return saves
+		})
+		writers[0].write("a", 10)
+		converge(writers[0], heir, leaf)
+
+		broken.Store(true)
+		heir.promote()
+		leaf.until(soon, "an unsaved term", func(st Status) bool { return st.Term == 2 && st.Fault != "" })
+		retrying.Store(true)
+		<-entered
+		heir.write("a", 20)
+		time.Sleep(time.Second)
+		require.EqualValues(t, 10, leaf.Status().Applied)
+		finish()
+		converge(heir, leaf)
+	})
+}
+
 func TestResyncThatTheDiskFailsCanBeRepeated(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		writers := c.group(2, LogConfig{})

@@ -43,7 +43,7 @@ type Log struct {
 	durable
 	tip     *chain.Seal // of the last batch applied, or nil
 	resyncs uint64      // tells a reader that history was cut under it
-	unsaved bool        // durable is ahead of the state file
+	unsaved bool        // durable may differ from the state file
 	fault   string
 	damaged bool // fault is damage, which no later write clears
 

@@ -60,8 +60,7 @@ func (l *Log) update(change func(*durable)) error {
 		change(&next)
 	}
 	state := l.encodeLocked(next)
-	unsaved := l.unsaved
-	l.unsaved, l.stale = false, false
+	l.stale = false
 	l.mu.Unlock()
 
 	b, err := proto.Marshal(state)
@@ -73,11 +72,13 @@ func (l *Log) update(change func(*durable)) error {
 	defer l.mu.Unlock()
 	if err != nil {
 		// The file may have the change all the same, and no record must follow that.
-		l.unsaved, l.stale = l.unsaved || unsaved || change != nil, true
-	} else if change != nil {
+		l.unsaved, l.stale = l.unsaved || change != nil, true
+		return err
+	}
+	if l.unsaved = false; change != nil {
 		l.changeLocked(change)
 	}
-	return err
+	return nil
 }
 
 // enforce makes a change that cannot wait for the disk, such as an end to
@@ -85,9 +86,8 @@ func (l *Log) update(change func(*durable)) error {
 func (l *Log) enforce(change func(*durable)) {
 	l.mu.Lock()
 	l.changeLocked(change)
-	l.unsaved = true
 	l.mu.Unlock()
-	_ = l.update(nil) // the status shows a failure
+	_ = l.update(func(*durable) {}) // a failure counts as a change's, and the status shows it
 }
 
 // changeLocked makes a change, and tells whoever it concerns.
