@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"regexp"
 	"runtime"
 	"strconv"
@@ -139,6 +140,20 @@ func TestTheDaemonStopsCleanlyUnderItsClients(t *testing.T) {
 		reader.wait().fails("daemon")
 		h.run("status").fails("no daemon is running")
 	}
+}
+
+func TestTheDaemonOutlivesTheReaderOfItsLog(t *testing.T) {
+	t.Parallel()
+	h := newHome(t, "--network", "e2e")
+	// The shell's stdin is a pipe that nobody reads, and becomes the daemon's stderr.
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	defer writer.Close()
+	require.NoError(t, reader.Close())
+	h.daemon = spawnCommand(t, writer, exec.Command("sh", "-c", `exec "$@" 2>&0`, "sh", binary, "--home", h.dir, "run"))
+	h.daemon.waitFor(h.addr())
+	h.daemon.signal(syscall.SIGINT)
+	h.daemon.wait().ok()
 }
 
 // trickle calls step every millisecond or so, until done.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -41,6 +43,8 @@ fingerprint and saves it. It never replaces one that it has.`,
 					return fmt.Errorf("--join: %w", err)
 				}
 			}
+			// A validator must not die because the reader of its log has.
+			signal.Ignore(syscall.SIGPIPE)
 			if err := node.SetupLogging(cfg.Home, logging); err != nil {
 				return err
 			}
