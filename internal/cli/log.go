@@ -97,15 +97,15 @@ The node finds a feeder by itself, unless --from pins one.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Name = args[0]
-			res, err := a.logs().Follow(cmd.Context(), connect.NewRequest(req))
+			ctx, cancel := withTimeout(cmd.Context(), timeout)
+			defer cancel()
+			res, err := a.logs().Follow(ctx, connect.NewRequest(req))
 			if err != nil {
 				return err
 			}
 			if !wait {
 				return a.printf(newLogJSON(res.Msg), "Following log %s", req.Name)
 			}
-			ctx, cancel := withTimeout(cmd.Context(), timeout)
-			defer cancel()
 			status, err := a.waitCaughtUp(ctx, res.Msg)
 			if timedOut(err) {
 				return fmt.Errorf("timed out after %s, and log %s goes on following (%s): see foggara log status %[2]s", timeout, req.Name, logProgress(status))
