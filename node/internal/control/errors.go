@@ -70,14 +70,21 @@ func (m errorMapper) withCode(err error) error {
 	if coded, ok := errors.AsType[*connect.Error](err); ok {
 		return coded
 	}
+	if code := codeOf(err); code != connect.CodeUnknown {
+		return connect.NewError(code, err)
+	}
+	return err
+}
+
+func codeOf(err error) connect.Code {
 	for _, entry := range errorCodes {
 		for _, target := range entry.errs {
 			if errors.Is(err, target) {
-				return connect.NewError(entry.code, err)
+				return entry.code
 			}
 		}
 	}
-	return err
+	return connect.CodeUnknown
 }
 
 func (m errorMapper) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {

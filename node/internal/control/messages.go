@@ -128,9 +128,27 @@ func (s messagesService) Send(ctx context.Context, req *connect.Request[foggarav
 		return nil, err
 	}
 	if err := s.Broadcaster.SendToValidator(ctx, target, broadcast.Message{Lane: lane, Payload: req.Msg.Payload}); err != nil {
-		return nil, err
+		return nil, s.explainRefusal(target, err)
 	}
 	return connect.NewResponse(&foggarav1.SendResponse{To: target.String()}), nil
+}
+
+// explainRefusal gives the target's state and its reason, which the
+// Broadcaster's errors leave out so that a send stays cheap.
+func (s messagesService) explainRefusal(target peerstore.Key, err error) error {
+	if !errors.Is(err, broadcast.ErrNotFound) && !errors.Is(err, broadcast.ErrUnverified) && !errors.Is(err, broadcast.ErrUnreachable) {
+		return err
+	}
+	all := s.Broadcaster.Validators()
+	i := slices.IndexFunc(all, func(v broadcast.Status) bool { return v.Key == target })
+	switch {
+	case i < 0:
+		return connect.NewError(connect.CodeNotFound, fmt.Errorf("%s is not in the validator set: see foggara validators", target.Short()))
+	case all[i].Reason == "": // it has come up since
+		return err
+	default:
+		return connect.NewError(codeOf(err), fmt.Errorf("%s is %s: %s: see foggara validators", target.Short(), all[i].State, validText(all[i].Reason)))
+	}
 }
 
 func (s messagesService) WatchPeerings(ctx context.Context, _ *connect.Request[foggarav1.WatchPeeringsRequest], stream *connect.ServerStream[foggarav1.PeeringEvent]) error {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 )
 
@@ -92,6 +93,31 @@ func TestClosingAStreamInMidFlowLosesNothing(t *testing.T) {
 	}
 	got = append(got, take(t, all[1].receiveStream(t, math.MaxUint64), len(want)-len(got))...)
 	require.Equal(t, want, got)
+}
+
+func TestARefusedSendSaysWhy(t *testing.T) {
+	a := newSidecars(t, "a")[0]
+	key := func() peerstore.Key {
+		signer, err := peerstore.GenerateKey(peerstore.Ed25519)
+		require.NoError(t, err)
+		return signer.Key()
+	}
+	absent := newSidecars(t, "absent")[0].ID()
+	require.NoError(t, a.SetValidators(append(a.Identity().Validators(),
+		peerstore.Validator{Key: key(), Name: "unbound"}, peerstore.Validator{Key: key(), Name: "pinned", Peer: absent})))
+
+	for to, want := range map[string]struct {
+		code connect.Code
+		text string
+	}{
+		key().String(): {connect.CodeNotFound, "is not in the validator set"},
+		"unbound":      {connect.CodeNotFound, "is unknown: no binding known"},
+		"pinned":       {connect.CodeFailedPrecondition, "is unverified: no address is known"},
+	} {
+		_, err := a.messages.Send(t.Context(), connect.NewRequest(&foggarav1.SendRequest{To: to}))
+		requireCode(t, want.code, err)
+		require.ErrorContains(t, err, want.text)
+	}
 }
 
 func TestABadMessageRefusesItsWholeRequest(t *testing.T) {
