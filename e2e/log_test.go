@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -289,6 +290,12 @@ func TestVerifyFindsDamageOnDisk(t *testing.T) {
 		return os.WriteFile(path, content, 0o600)
 	}))
 	require.Positive(t, damaged)
-	h.start().log("verify").fails("damaged")
+	// The daemon's home is relative to a directory that its clients are not in.
+	daemon := exec.Command(binary, "--home", filepath.Base(h.dir), "run")
+	daemon.Dir = filepath.Dir(h.dir)
+	h.daemon = spawnCommand(t, nil, daemon)
+	h.waitServing()
+	h.log("verify").fails("damaged")
 	h.log("read").fails("damaged")
+	require.DirExists(t, decode[struct{ File string }](h.log("resync", "--json")).File)
 }

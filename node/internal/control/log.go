@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -167,6 +168,10 @@ func (s logService) Resync(ctx context.Context, req *logRequest) (*connect.Respo
 	r, err := l.Resync(ctx)
 	if err != nil {
 		return nil, err
+	}
+	// A client does not share the daemon's working directory.
+	if abs, err := filepath.Abs(r.File); err == nil && r.File != "" {
+		r.File = abs
 	}
 	return connect.NewResponse(&foggarav1.LogResyncResponse{Applied: r.Applied, Dropped: r.Dropped, File: validText(r.File)}), nil
 }
