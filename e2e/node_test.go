@@ -43,7 +43,7 @@ func TestMistakesGiveOneClearLine(t *testing.T) {
 
 	// A port in use is an error even if another address is free.
 	other := newHome(t, "--network", "e2e")
-	other.run("run", "--listen", h.listen).fails(h.listen, "in use")
+	other.run("run", "--listen", h.listen).fails(h.listen, "in use", "--listen")
 	port := freePort(t)
 	taken, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
 	require.NoError(t, err)

@@ -44,7 +44,7 @@ func listenError(addr string, err error) error {
 	remedy := "check the address"
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE), runtime.GOOS == "windows" && errors.Is(err, windowsAddrInUse):
-		err, remedy = ErrPortInUse, "stop what uses it, or choose another port in "+configName
+		err, remedy = ErrPortInUse, "stop what uses it, or choose another port, in "+configName+" or with --listen"
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		remedy = "use an address of this machine, or 0.0.0.0, and put a public one under announce"
 	case errors.Is(err, fs.ErrPermission):

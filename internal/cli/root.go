@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,7 +24,7 @@ control socket in its home directory.`,
   foggara status`,
 		SilenceUsage:      true,
 		SilenceErrors:     true,
-		PersistentPreRunE: a.checkFlags,
+		PersistentPreRunE: checkFlags,
 	}
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
@@ -58,10 +59,13 @@ control socket in its home directory.`,
 }
 
 // checkFlags holds the rules that are the same for every command.
-func (a *app) checkFlags(cmd *cobra.Command, _ []string) error {
-	// A script with an unset variable must not act on the default home.
-	if cmd.Flags().Changed("home") && a.homeFlag == "" {
-		return errors.New("--home is empty: name a directory, or leave the flag out")
+func checkFlags(cmd *cobra.Command, _ []string) error {
+	// A script with an unset variable must not get the default home, a new node
+	// key that is then never overwritten, or a feeder that it did not choose.
+	for _, name := range []string{"home", "network", "network-file", "validators", "node-key", "from"} {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return fmt.Errorf("--%s is empty: give it a value, or leave the flag out", name)
+		}
 	}
 	if timeout, err := cmd.Flags().GetDuration("timeout"); err == nil && timeout < 0 {
 		return fmt.Errorf("--timeout is negative (%s): give a positive duration such as 10s, or leave the flag out", timeout)
@@ -119,6 +123,13 @@ func unknownCommand(parent *cobra.Command, name string) error {
 func flagError(cmd *cobra.Command, err error) error {
 	if args := cmd.Flags().Args(); len(args) > 0 && cmd.HasSubCommands() {
 		return unknownCommand(cmd, args[0])
+	}
+	if bad, ok := errors.AsType[*strconv.NumError](err); ok && (bad.Func == "ParseInt" || bad.Func == "ParseUint") {
+		want := "want a whole number, without a sign or a unit"
+		if errors.Is(bad, strconv.ErrRange) {
+			want = "the number is too large"
+		}
+		err = errors.New(strings.Replace(err.Error(), bad.Error(), want, 1))
 	}
 	return usageError(cmd, err)
 }
