@@ -96,6 +96,9 @@ aside and fetched again. It asks no question.`,
 			}
 			r := res.Msg
 			rows := [][]string{row(fmt.Sprintf("Dropped %d records; log %s goes on after LSN %d", r.Dropped, args[0], r.Applied))}
+			if r.Dropped == 0 && r.File != "" { // an unreadable database cannot be counted
+				rows[0] = row("Dropped the damaged records; log " + args[0] + " starts again")
+			}
 			if r.File != "" {
 				rows = append(rows, row("What was dropped is saved in "+r.File))
 			}

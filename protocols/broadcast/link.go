@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -233,7 +232,6 @@ func (s *Service) connect(ctx context.Context, to target) (network.Conn, error) 
 	s.host.Peerstore().AddAddrs(to.peer, to.addrs, addrbook.TempAddrTTL)
 	redial.Forgive(s.host, to.peer)
 	conn, err := s.host.Network().DialPeer(ctx, to.peer)
-	var failure *swarm.DialError
 	switch {
 	case err == nil && conn.Stat().Limited:
 		return nil, errRelayed
@@ -243,14 +241,10 @@ func (s *Service) connect(ctx context.Context, to target) (network.Conn, error) 
 		return nil, errors.New("no address is known: it must connect to this network first")
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return nil, fmt.Errorf("dial: no answer in %v from %v", dialTimeout, s.host.Peerstore().Addrs(to.peer))
-	case ctx.Err() == nil && errors.As(err, &failure) && len(failure.DialErrors) > 0:
-		var causes []string
-		for _, each := range failure.DialErrors {
-			causes = append(causes, fmt.Sprintf("%s: %v", each.Address, each.Cause))
-		}
-		return nil, fmt.Errorf("dial %s", strings.Join(causes, "; "))
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
 	}
-	return nil, fmt.Errorf("dial: %w", err)
+	return nil, fmt.Errorf("dial: %w", redial.Explain(err))
 }
 
 // closeRelayed makes way for a direct dial, which libp2p does not make while it

@@ -160,7 +160,7 @@ func (l *Log) mayAppend(v view, positioned bool) error {
 	case v.fork != nil && v.role() == RoleWriter:
 		return l.errDiverged(v.fork)
 	case v.fork != nil:
-		return fmt.Errorf("%w, and %w", ErrNotWriter, l.errDiverged(v.fork))
+		return fmt.Errorf("%w; also, %w", l.errDiverged(v.fork), ErrNotWriter)
 	case v.role() == RoleWriter && v.cfg.Shared && !positioned:
 		return fmt.Errorf("log %q: %w: give each record's LSN (AppendAt, or --at)", l.name, ErrShared)
 	case v.role() == RoleWriter:

@@ -23,7 +23,7 @@ func (s *Service) dial(ctx context.Context, id peer.ID) (network.Stream, error) 
 			}
 		}
 		if err := redial.Connect(ctx, s.host, info); err != nil {
-			return nil, err
+			return nil, redial.Explain(err)
 		}
 	}
 	return s.host.NewStream(network.WithNoDial(ctx, "cascade"), id, logProtocol)
