@@ -32,7 +32,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	flags.SetOutput(stderr)
 	cases := flags.String("cases", strings.Join(caseNames(), ","), "the cases to run, separated by commas")
 	only := flags.String("only", "", "run only the trials whose name, as the progress lines print it, matches this `regexp`")
-	flags.IntVar(&s.Runs, "runs", 0, "samples of each figure (default 3, or 1 with --quick)")
+	flags.IntVar(&s.Runs, "runs", 0, "samples of each figure (default 7, or 1 with --quick)")
 	flags.DurationVar(&s.Duration, "duration", 0, "length of a throughput sample; the other phases scale with it (default 1s, or 50ms with --quick)")
 	flags.BoolVar(&s.Quick, "quick", false, "a smoke run on tiny networks, whose figures mean nothing")
 	check := flags.Bool("check", false, "exit with status 1 and name each target that was missed")
@@ -52,7 +52,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return fmt.Errorf("--only: %w", err)
 	}
 	s.Cases = strings.Fields(strings.ReplaceAll(strings.ToLower(*cases), ",", " "))
-	runs, duration := 3, time.Second
+	runs, duration := 7, time.Second
 	if s.Quick {
 		runs, duration = 1, 50*time.Millisecond
 	}
