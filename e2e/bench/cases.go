@@ -25,8 +25,10 @@ type benchCase struct {
 // lookup returns the median of a cell of one case.
 type lookup func(row, column string) float64
 
-// Memory goes first, while nothing of an earlier case is left to be freed.
-var allCases = []benchCase{memoryCase, allocsCase, fanoutCase, starCase, roundCase, shapedCase, logCase, sidecarCase}
+// Memory goes first, while nothing of an earlier case is left to be freed. Stars
+// go last: the runtime keeps their goroutines' descriptors, which slows every
+// later garbage collection.
+var allCases = []benchCase{memoryCase, allocsCase, fanoutCase, roundCase, shapedCase, logCase, sidecarCase, starCase}
 
 func caseNames() []string {
 	var names []string
