@@ -28,8 +28,8 @@ type Config struct {
 	// Heartbeat is the time between heartbeats (2 s). A peering uses the
 	// shorter of its two ends' settings.
 	Heartbeat time.Duration
-	// Timeout ends a peering whose heartbeats go unanswered while no message
-	// arrives at either end (7 s).
+	// Timeout ends a peering whose heartbeats go unanswered while no backlog
+	// of messages explains it (7 s).
 	Timeout time.Duration
 	// FlushTimeout bounds how long Close waits for queued messages (3 s).
 	FlushTimeout time.Duration

@@ -25,6 +25,10 @@ const (
 	spareAge = handshakeTimeout
 )
 
+// minBacklog is the lane bytes, in half a timeout, that excuse a late heartbeat.
+// A peer that cannot hear this node still trickles in its transport's probes.
+const minBacklog = 16 << 10
+
 var errSilent = errors.New("it went silent")
 
 // pulse is the state of a peering's heartbeats. A peering lives while the peer
@@ -102,11 +106,11 @@ func (p *pulse) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
 }
 
 // silent is called each half timeout without a sign of life. It reports whether
-// that has happened before, with no lane bytes received since.
+// that has happened before, with no backlog arriving since.
 func (p *pulse) silent(received uint64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	silent := p.doubted && received == p.received
+	silent := p.doubted && received-p.received < minBacklog
 	p.doubted, p.received = true, received
 	return silent
 }

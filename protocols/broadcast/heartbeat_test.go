@@ -35,7 +35,7 @@ func TestAPeeringLivesWhileMessagesHoldUpItsHeartbeats(t *testing.T) {
 
 		held.Store(true)
 		for n := range 30 {
-			require.NoError(t, from.SendToValidator(t.Context(), to.key, numbered(Urgent, n, 1000)))
+			require.NoError(t, from.SendToValidator(t.Context(), to.key, numbered(Urgent, n, 150_000/8))) // the slowest link promised
 			time.Sleep(time.Second)
 		}
 		c.expectNoEvents(from, to)
@@ -57,4 +57,11 @@ func TestAOneWayCutEndsABusyPeeringOnBothSides(t *testing.T) {
 			c.expectBoth(a, b, Down, 0)
 		})
 	}
+}
+
+func TestOnlyABacklogExcusesALateHeartbeat(t *testing.T) {
+	var p pulse
+	require.False(t, p.silent(100), "half the timeout is not silence")
+	require.False(t, p.silent(100+minBacklog))
+	require.True(t, p.silent(100+minBacklog+2400), "two probe packets are no backlog")
 }
