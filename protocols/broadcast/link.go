@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -138,10 +137,8 @@ func (l *link) backOff(stillborn bool) {
 		return
 	}
 	l.backoff = min(max(2*l.backoff, firstPause), maxPause)
-	l.dialAt = time.Now().Add(jitter(l.backoff))
+	l.dialAt = time.Now().Add(wait.Jitter(l.backoff))
 }
-
-func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2) }
 
 // keepDialing starts the dialer if it is needed. It needs mu.
 func (l *link) keepDialing() {
@@ -195,7 +192,7 @@ func (l *link) dial() {
 			l.reason = reasonOf(err)
 			s.mu.Unlock()
 		}
-		l.rest(jitter(pause))
+		l.rest(wait.Jitter(pause))
 	}
 }
 

@@ -7,11 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
-	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
-	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/hosttest"
@@ -29,16 +25,8 @@ func (c *cluster) relayedPair() (a, b *member) {
 	c.newHost = start
 	a, b = c.populate(2).members[0], c.members[1]
 	via := start(&member{nodeKey: hosttest.NodeKey(c.t), ip: simlink.Addr(9)})
-	service, err := relay.New(via)
-	require.NoError(c.t, err)
+	service := hosttest.ConnectByRelay(c.t, a.host, b.host, via)
 	c.t.Cleanup(func() { _ = service.Close() })
-
-	hosttest.Connect(c.t, a.host, via)
-	_, err = client.Reserve(c.t.Context(), b.host, peer.AddrInfo{ID: via.ID(), Addrs: via.Addrs()})
-	require.NoError(c.t, err)
-	circuit := multiaddr.StringCast("/p2p/" + via.ID().String() + "/p2p-circuit")
-	require.NoError(c.t, a.host.Connect(c.t.Context(), peer.AddrInfo{ID: b.host.ID(), Addrs: []multiaddr.Multiaddr{circuit}}))
-	require.Equal(c.t, network.Limited, a.host.Network().Connectedness(b.host.ID()))
 	return a, b
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -88,7 +87,7 @@ func (s *seeker) run(ctx context.Context) {
 		s.setUpstream(ctx, func(up *upstream) {
 			*up = upstream{courted: up.courted, pruned: errors.Is(err, ErrPruned), reason: oneLine(err.Error())}
 		})
-		if !wait.Sleep(ctx, pause/2+rand.N(pause/2)) {
+		if !wait.Sleep(ctx, wait.Jitter(pause)) {
 			return
 		}
 	}

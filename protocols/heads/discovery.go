@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/internal/redial"
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -44,7 +45,7 @@ func (t *Topic) discover() {
 			limit = lonelySearchPause
 		}
 		pause = min(2*pause, limit)
-		timer := time.NewTimer(pause/2 + rand.N(pause/2))
+		timer := time.NewTimer(wait.Jitter(pause))
 		for due := false; !due; {
 			select {
 			case <-t.tasks.ctx.Done():

@@ -3,7 +3,6 @@ package membership
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/foggara/foggara/internal/statement"
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -202,7 +202,7 @@ func (s *Service) failed(n *neighbour, err error) {
 		return
 	}
 	n.backoff = min(max(2*n.backoff, firstRetry), lastRetry)
-	n.retry = time.AfterFunc(n.backoff/2+rand.N(n.backoff/2), func() {
+	n.retry = time.AfterFunc(wait.Jitter(n.backoff), func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.wake(n)
