@@ -5,7 +5,7 @@ builds:
   - main: ./cmd/foggara
     env: [CGO_ENABLED=0]
     flags: [-trimpath]
-    ldflags: ["-s -w -X github.com/foggara/foggara/internal/cli.version={{.Version}}"]
+    ldflags: ["-s -w -X github.com/foggara/foggara/cmd/foggara/internal/cli.version={{.Version}}"]
     mod_timestamp: "{{.CommitTimestamp}}"
     goos: [linux, darwin, windows]
     goarch: [amd64, arm64]

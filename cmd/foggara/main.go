@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/foggara/foggara/internal/cli"
+	"github.com/foggara/foggara/cmd/foggara/internal/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

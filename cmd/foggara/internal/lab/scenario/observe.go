@@ -3,8 +3,8 @@ package scenario
 import (
 	"time"
 
-	"github.com/foggara/foggara/internal/lab/report"
-	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 )
 
 // observation is the state of the network at one moment.

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/foggara/foggara/internal/lab/live"
-	"github.com/foggara/foggara/internal/lab/scenario"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/live"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/scenario"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/testnet"
 )

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/testnet"
 )

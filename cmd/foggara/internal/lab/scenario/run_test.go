@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/foggara/foggara/internal/lab/report"
-	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 	"github.com/foggara/foggara/protocols/cascade"
 )
 

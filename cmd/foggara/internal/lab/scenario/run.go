@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/foggara/foggara/internal/lab/report"
-	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/testnet"
 )

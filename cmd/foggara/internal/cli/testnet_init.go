@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/foggara/foggara/internal/lab/deploy"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/deploy"
 	"github.com/foggara/foggara/testnet"
 )
 

@@ -15,7 +15,7 @@ import (
 const head = "validators = 4\nfollowers = 2\nduration = \"10s\"\n"
 
 func examples(t testing.TB) []string {
-	paths, err := filepath.Glob("../../../examples/scenarios/*.toml")
+	paths, err := filepath.Glob("../../../../../examples/scenarios/*.toml")
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, len(paths), 4)
 	return paths

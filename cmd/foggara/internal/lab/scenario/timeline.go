@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/foggara/foggara/internal/lab/report"
-	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 )
 
 // play carries out the events in order. One that is slow delays the next.

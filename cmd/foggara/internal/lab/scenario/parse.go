@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 	"github.com/foggara/foggara/internal/tomlfile"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/testnet"

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 	"github.com/foggara/foggara/testnet"
 )
 

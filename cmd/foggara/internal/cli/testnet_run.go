@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/foggara/foggara/internal/lab/report"
-	"github.com/foggara/foggara/internal/lab/scenario"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/scenario"
 )
 
 func newTestnetRunCommand(a *app) *cobra.Command {

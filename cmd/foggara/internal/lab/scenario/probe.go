@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/foggara/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 )
 
 // probeTimers returns the 99th percentile of how late short sleeps end. Links

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/foggara/foggara/internal/lab/live"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/live"
 )
 
 func newTestnetFaultCommands(a *app) []*cobra.Command {
