@@ -1,0 +1,187 @@
+// Package dial is how a host reaches peers. It knows where their addresses come
+// from, and which of them to keep.
+package dial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/libp2p/go-libp2p/core/routing"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
+	"github.com/multiformats/go-multiaddr"
+)
+
+const (
+	// routeDelay is how long known addresses get before the routing is asked too.
+	routeDelay = time.Second
+	// A relayed connection is left alone for relayedAge, to do what it was opened
+	// for, and on a host that punches holes until libp2p has given that up.
+	relayedAge    = 5 * time.Second
+	holePunchTime = time.Minute
+)
+
+var (
+	// ErrNoAddress means that there was nothing to dial.
+	ErrNoAddress = errors.New("no address is known: it must connect to this network first")
+	// ErrRelayed means that the only connection goes through a relay that limits it.
+	ErrRelayed = errors.New("it is connected only through a circuit relay, and a direct connection is needed")
+)
+
+// Dialer dials for one host. Its callers pace their own tries, so it skips
+// libp2p's backoff, which outlasts a healed partition by minutes. It has no
+// goroutine between calls.
+type Dialer struct {
+	host    host.Host
+	routing routing.PeerRouting
+}
+
+// carrier is a host that brings its Dialer along.
+type carrier struct {
+	host.Host
+	dialer *Dialer
+}
+
+// Share returns h in a form for which For gives every protocol the same Dialer.
+func Share(h host.Host) host.Host { return carrier{h, For(h)} }
+
+// For returns the Dialer of a host from Share, and a new one for any other.
+func For(h host.Host) *Dialer {
+	if c, ok := h.(carrier); ok {
+		return c.dialer
+	}
+	return &Dialer{host: h}
+}
+
+// WithRouting returns a Dialer that asks r for a peer whose addresses fail.
+func (d *Dialer) WithRouting(r routing.PeerRouting) *Dialer {
+	routed := *d
+	routed.routing = r
+	return &routed
+}
+
+// Direct returns the newest connection to id that no relay limits, since after a
+// crash it is the one that works. It returns nil if there is none.
+func Direct(h host.Host, id peer.ID) network.Conn {
+	for _, conn := range slices.Backward(h.Network().ConnsToPeer(id)) {
+		if !conn.IsClosed() && !conn.Stat().Limited {
+			return conn
+		}
+	}
+	return nil
+}
+
+// Dial returns a direct connection to a peer: the one that it has, or else one to
+// the given addresses, to those in the host's peerstore, or to those that the
+// routing finds. An error is one line.
+func (d *Dialer) Dial(ctx context.Context, to peer.AddrInfo) (network.Conn, error) {
+	if conn := Direct(d.host, to.ID); conn != nil {
+		return conn, nil
+	}
+	d.closeRelayed(to.ID)
+	began := time.Now()
+	conn, err := d.routed(ctx, to)
+	switch {
+	case err == nil && conn.Stat().Limited:
+		return nil, ErrRelayed
+	case err == nil:
+		return conn, nil
+	case errors.Is(err, swarm.ErrNoAddresses):
+		return nil, ErrNoAddress
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return nil, fmt.Errorf("no answer in %v from %v", time.Since(began).Round(time.Second), d.host.Peerstore().Addrs(to.ID))
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	}
+	return nil, oneLine(err)
+}
+
+// routed asks the routing beside a dial that is slow, and after one that fails,
+// since a stale address may be silent for all the time that the caller has.
+func (d *Dialer) routed(ctx context.Context, to peer.AddrInfo) (network.Conn, error) {
+	if d.routing == nil {
+		return d.Connect(ctx, to)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	failed, found := make(chan struct{}), make(chan network.Conn, 1)
+	go func() {
+		defer close(found)
+		select {
+		case <-failed:
+		case <-time.After(routeDelay):
+		case <-ctx.Done():
+			return
+		}
+		if info, err := d.routing.FindPeer(ctx, to.ID); err == nil {
+			if conn, err := d.Connect(ctx, peer.AddrInfo{ID: to.ID, Addrs: info.Addrs}); err == nil {
+				found <- conn
+				cancel()
+			}
+		}
+	}()
+	conn, err := d.Connect(ctx, to)
+	if err == nil {
+		cancel()
+	}
+	close(failed)
+	if other := <-found; other != nil {
+		return other, nil
+	}
+	return conn, err
+}
+
+// Connect is Dial for a caller that takes a relayed connection too, and reads
+// libp2p's own error. It asks no routing.
+func (d *Dialer) Connect(ctx context.Context, to peer.AddrInfo) (network.Conn, error) {
+	d.host.Peerstore().AddAddrs(to.ID, slices.DeleteFunc(slices.Clone(to.Addrs), func(a multiaddr.Multiaddr) bool { return len(a) == 0 }), peerstore.TempAddrTTL)
+	// network.WithForceDirectDial would skip the backoff too, but under it a dial
+	// that races with closing the host panics inside libp2p.
+	if s, ok := d.host.Network().(interface{ Backoff() *swarm.DialBackoff }); ok {
+		s.Backoff().Clear(to.ID)
+	}
+	return d.host.Network().DialPeer(ctx, to.ID)
+}
+
+// closeRelayed makes way for a direct dial, which libp2p does not make while it
+// has a relayed connection.
+func (d *Dialer) closeRelayed(id peer.ID) {
+	for _, conn := range d.host.Network().ConnsToPeer(id) {
+		age := time.Since(conn.Stat().Opened)
+		if conn.Stat().Limited && age >= relayedAge &&
+			(age >= holePunchTime || !slices.Contains(d.host.Mux().Protocols(), holepunch.Protocol)) {
+			_ = conn.Close()
+		}
+	}
+}
+
+var keeps atomic.Uint64
+
+// Keep stops the host's connection manager from trimming id, until release is called.
+func (d *Dialer) Keep(id peer.ID) (release func()) {
+	tag := fmt.Sprint("foggara/keep/", keeps.Add(1))
+	d.host.ConnManager().Protect(id, tag)
+	return func() { d.host.ConnManager().Unprotect(id, tag) }
+}
+
+// oneLine joins the lines that libp2p gives to each address of a failed dial.
+func oneLine(err error) error {
+	var failure *swarm.DialError
+	if !errors.As(err, &failure) || len(failure.DialErrors) == 0 {
+		return err
+	}
+	var causes []string
+	for _, each := range failure.DialErrors {
+		causes = append(causes, fmt.Sprintf("%s: %v", each.Address, each.Cause))
+	}
+	return errors.New(strings.Join(causes, "; "))
+}
