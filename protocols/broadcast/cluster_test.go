@@ -11,6 +11,8 @@ import (
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -203,3 +205,40 @@ func numbered(lane Lane, n, size int) Message {
 }
 
 func numberOf(got Received) int { return int(binary.BigEndian.Uint32(got.Payload)) }
+
+// The times that the package promises.
+const (
+	downLimit    = 10 * time.Second
+	healLimit    = 10 * time.Second
+	restartLimit = 2 * time.Second
+)
+
+// unread takes the events that m has not read yet.
+func (c *cluster) unread(m *member) (events []Event) {
+	for {
+		event, err := m.events.Next(c.within(0))
+		if err != nil {
+			return events
+		}
+		events = append(events, event)
+	}
+}
+
+func ownStreams(m *member) (streams []network.Stream) {
+	for _, conn := range m.host.Network().Conns() {
+		for _, stream := range conn.GetStreams() {
+			if id := stream.Protocol(); id == peeringProtocol || id == laneProtocol {
+				streams = append(streams, stream)
+			}
+		}
+	}
+	return streams
+}
+
+func (m *member) sign(t *testing.T, id peer.ID, expiry time.Time) *peerstore.Binding {
+	binding := &peerstore.Binding{Network: testNetwork, Validator: m.key, Peer: id, Serial: m.store.NextSerial(m.key), Expiry: expiry}
+	require.NoError(t, binding.Sign(m.signer))
+	return binding
+}
+
+func (m *member) revocation(t *testing.T) *peerstore.Binding { return m.sign(t, "", time.Time{}) }

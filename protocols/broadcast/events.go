@@ -1,13 +1,13 @@
 package broadcast
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 )
 
@@ -52,8 +52,6 @@ type Event struct {
 // Watcher is one reader's queue of events.
 type Watcher struct {
 	s      *Service
-	ready  chan struct{}
-	done   chan struct{}
 	events []Event
 	err    error
 }
@@ -61,11 +59,11 @@ type Watcher struct {
 // Watch returns a Watcher that gets an Up event for each live peering, and then
 // every change. Close it when done.
 func (s *Service) Watch() *Watcher {
-	w := &Watcher{s: s, ready: make(chan struct{}, 1), done: make(chan struct{})}
+	w := &Watcher{s: s}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, l := range s.refresh().links {
-		if p := l.live.Load(); p != nil {
+	for _, r := range s.refresh().remotes {
+		if p := r.live.Load(); p != nil {
 			w.events = append(w.events, p.event(Up))
 		}
 	}
@@ -76,32 +74,18 @@ func (s *Service) Watch() *Watcher {
 // Next waits for an event. After the last one it returns ErrClosed, or
 // ErrLagged if the reader left more than 16,384 unread.
 func (w *Watcher) Next(ctx context.Context) (Event, error) {
-	for {
-		ended := isClosed(w.s.closed)
-		w.s.mu.Lock()
-		events, err := w.events, w.err
-		if len(events) > 0 {
-			if w.events = events[1:]; len(w.events) > 0 {
-				wait.Signal(w.ready)
-			}
-		}
-		w.s.mu.Unlock()
-		switch {
-		case len(events) > 0:
-			return events[0], nil
-		case err != nil:
-			return Event{}, err
-		case ended:
-			return Event{}, ErrClosed
-		}
-		select {
-		case <-w.ready:
-		case <-w.done:
-		case <-w.s.closed:
-		case <-ctx.Done():
-			return Event{}, ctx.Err()
-		}
+	s := w.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.changed.Until(ctx, &s.mu, func() bool { return len(w.events) > 0 || w.err != nil || s.tasks.Cancelled() }); err != nil {
+		return Event{}, err
 	}
+	if len(w.events) == 0 {
+		return Event{}, cmp.Or(w.err, ErrClosed)
+	}
+	event := w.events[0]
+	w.events = w.events[1:]
+	return event, nil
 }
 
 // Close stops the Watcher and drops its unread events.
@@ -113,11 +97,9 @@ func (w *Watcher) Close() {
 }
 
 func (w *Watcher) stop(err error) {
-	if w.err == nil {
-		w.err = err
-		close(w.done)
-		delete(w.s.watchers, w)
-	}
+	w.err = cmp.Or(w.err, err)
+	delete(w.s.watchers, w)
+	w.s.changed.Notify()
 }
 
 // publish needs mu.
@@ -125,28 +107,21 @@ func (s *Service) publish(event Event) {
 	for w := range s.watchers {
 		if len(w.events) >= maxEvents {
 			w.stop(ErrLagged)
-			continue
+		} else {
+			w.events = append(w.events, event)
 		}
-		w.events = append(w.events, event)
-		wait.Signal(w.ready)
 	}
-	s.wakeWaiters()
-}
-
-func (s *Service) wakeWaiters() {
-	if s.liveChanged != nil {
-		close(s.liveChanged)
-		s.liveChanged = nil
-	}
+	s.changed.Notify()
 }
 
 // WaitReachable waits until n validators of the set, not counting this node,
 // have a live peering. With a negative n it waits for all of them.
 func (s *Service) WaitReachable(ctx context.Context, n int) error {
-	for {
-		s.mu.Lock()
-		t := s.refresh()
-		live, all := 0, 0
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	enough := false
+	err := s.changed.Until(ctx, &s.mu, func() bool {
+		t, live, all := s.refresh(), 0, 0
 		for _, entry := range t.view.Entries() {
 			if !entry.Leaving && entry.Key != t.self.Key {
 				all++
@@ -155,20 +130,11 @@ func (s *Service) WaitReachable(ctx context.Context, n int) error {
 				}
 			}
 		}
-		if s.liveChanged == nil {
-			s.liveChanged = make(chan struct{})
-		}
-		changed := s.liveChanged
-		s.mu.Unlock()
-		if n < 0 && live == all || n >= 0 && live >= n {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-s.ctx.Done():
-			return ErrClosed
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		enough = n < 0 && live == all || n >= 0 && live >= n
+		return enough || s.tasks.Cancelled()
+	})
+	if err == nil && !enough {
+		return ErrClosed
 	}
+	return err
 }

@@ -1,7 +1,6 @@
 package broadcast
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -31,12 +30,12 @@ const minBacklog = 16 << 10
 
 var errSilent = errors.New("it went silent")
 
-// pulse is the state of a peering's heartbeats. A peering lives while the peer
+// heartbeats is one side of a peering's control stream. A peering lives while the peer
 // echoes newer ones, so a cut in either direction ends it on both sides.
 //
 // On TCP a heartbeat waits behind the messages sent before it, which on a slow
 // link can take longer than the timeout. So their arrival counts as life too.
-type pulse struct {
+type heartbeats struct {
 	interval time.Duration
 	hurry    chan struct{} // asks for a heartbeat out of turn
 
@@ -54,52 +53,52 @@ type pulse struct {
 	answered         chan struct{} // nil if no probe is out
 }
 
-func (p *pulse) start(own time.Duration, theirMillis uint32) {
-	p.interval, p.hurry = own, make(chan struct{}, 1)
+func (h *heartbeats) start(own time.Duration, theirMillis uint32) {
+	h.interval, h.hurry = own, make(chan struct{}, 1)
 	if theirMillis > 0 {
-		p.interval = min(own, max(time.Duration(theirMillis)*time.Millisecond, minHeartbeat))
+		h.interval = min(own, max(time.Duration(theirMillis)*time.Millisecond, minHeartbeat))
 	}
 }
 
-func (p *pulse) next(received uint64) *pb.Heartbeat {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.sent++
-	p.sentAt[p.sent%uint64(len(p.sentAt))] = time.Now()
-	beat := &pb.Heartbeat{Seq: p.sent, Echo: p.heard, Probe: p.probe, Duplicate: p.duplicate, ReceivedBytes: received}
-	if p.heard > 0 {
-		beat.EchoDelayMicros = uint64(time.Since(p.heardAt).Microseconds())
+func (h *heartbeats) next(received uint64) *pb.Heartbeat {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sent++
+	h.sentAt[h.sent%uint64(len(h.sentAt))] = time.Now()
+	beat := &pb.Heartbeat{Seq: h.sent, Echo: h.heard, Probe: h.probe, Duplicate: h.duplicate, ReceivedBytes: received}
+	if h.heard > 0 {
+		beat.EchoDelayMicros = uint64(time.Since(h.heardAt).Microseconds())
 	}
-	if p.probe {
+	if h.probe {
 		beat.Padding = make([]byte, probePadding)
 	}
-	p.probe, p.duplicate = false, false
+	h.probe, h.duplicate = false, false
 	return beat
 }
 
 // hear reports whether beat shows the peer alive, and a round trip if it measures one.
-func (p *pulse) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if beat.Seq > p.heard {
-		p.heard, p.heardAt = beat.Seq, time.Now()
+func (h *heartbeats) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if beat.Seq > h.heard {
+		h.heard, h.heardAt = beat.Seq, time.Now()
 	}
 	if beat.Probe {
-		wait.Signal(p.hurry)
+		wait.Signal(h.hurry)
 	}
-	if beat.ReceivedBytes > p.delivered {
-		p.delivered, p.doubted, alive = beat.ReceivedBytes, false, true
+	if beat.ReceivedBytes > h.delivered {
+		h.delivered, h.doubted, alive = beat.ReceivedBytes, false, true
 	}
-	if beat.Echo <= p.echoed || beat.Echo > p.sent {
+	if beat.Echo <= h.echoed || beat.Echo > h.sent {
 		return alive, 0
 	}
-	p.echoed, p.doubted = beat.Echo, false
-	if p.answered != nil && p.echoed >= p.probed {
-		close(p.answered)
-		p.answered = nil
+	h.echoed, h.doubted = beat.Echo, false
+	if h.answered != nil && h.echoed >= h.probed {
+		close(h.answered)
+		h.answered = nil
 	}
-	if kept := uint64(len(p.sentAt)); p.sent-p.echoed < kept {
-		elapsed := uint64(time.Since(p.sentAt[p.echoed%kept]).Microseconds())
+	if kept := uint64(len(h.sentAt)); h.sent-h.echoed < kept {
+		elapsed := uint64(time.Since(h.sentAt[h.echoed%kept]).Microseconds())
 		rtt = time.Duration(elapsed-min(beat.EchoDelayMicros, elapsed)) * time.Microsecond
 	}
 	return true, rtt
@@ -107,50 +106,50 @@ func (p *pulse) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
 
 // silent is called each half timeout without a sign of life. It reports whether
 // that has happened before, with no backlog arriving since.
-func (p *pulse) silent(received uint64) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	silent := p.doubted && received-p.received < minBacklog
-	p.doubted, p.received = true, received
+func (h *heartbeats) silent(received uint64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	silent := h.doubted && received-h.received < minBacklog
+	h.doubted, h.received = true, received
 	return silent
 }
 
 // ask sends a probe, unless one is out. The channel closes on its answer.
-func (p *pulse) ask() <-chan struct{} {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.answered == nil {
-		p.answered, p.probed, p.probe = make(chan struct{}), p.sent+1, true
-		wait.Signal(p.hurry)
+func (h *heartbeats) ask() <-chan struct{} {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.answered == nil {
+		h.answered, h.probed, h.probe = make(chan struct{}), h.sent+1, true
+		wait.Signal(h.hurry)
 	}
-	return p.answered
+	return h.answered
 }
 
 func (p *peering) sendHeartbeats() error {
-	ticker := time.NewTicker(p.pulse.interval)
+	ticker := time.NewTicker(p.heartbeats.interval)
 	defer ticker.Stop()
-	p.pulse.ask() // for a first round trip time
+	p.heartbeats.ask() // for a first round trip time
 	for {
 		select {
 		case <-ticker.C:
-		case <-p.pulse.hurry:
-		case <-p.ctx.Done():
+		case <-p.heartbeats.hurry:
+		case <-p.tasks.Context().Done():
 			return ErrClosed
 		}
-		if err := frame.Write(p.control, p.pulse.next(p.receivedBytes())); err != nil {
+		if err := frame.Write(p.control, p.heartbeats.next(p.lanes.received())); err != nil {
 			return err
 		}
 	}
 }
 
 func (p *peering) readHeartbeats() error {
-	s := p.link.s
+	s := p.remote.s
 	var silence *time.Timer
 	listen := func() { silence.Reset(s.cfg.Timeout / 2) }
 	silence = time.AfterFunc(s.cfg.Timeout, func() {
-		if p.pulse.silent(p.receivedBytes()) {
+		if p.heartbeats.silent(p.lanes.received()) {
 			p.fail(fmt.Errorf("%w for %v", errSilent, s.cfg.Timeout))
-		} else if p.ctx.Err() == nil {
+		} else if !p.tasks.Cancelled() {
 			listen()
 		}
 	})
@@ -164,7 +163,7 @@ func (p *peering) readHeartbeats() error {
 		if beat.Duplicate {
 			s.noteDuplicate()
 		}
-		if alive, rtt := p.pulse.hear(&beat); alive {
+		if alive, rtt := p.heartbeats.hear(&beat); alive {
 			listen()
 			if rtt > 0 {
 				p.rtt.Store(int64(rtt))
@@ -176,19 +175,10 @@ func (p *peering) readHeartbeats() error {
 	}
 }
 
-func (p *peering) receivedBytes() (sum uint64) {
-	for lane := range p.readers {
-		if r := p.readers[lane].Load(); r != nil {
-			sum += r.Progress()
-		}
-	}
-	return sum
-}
-
 // spares are the other connections to the peer, which crossed dials, a crash or
 // a second instance have left. Both ends keep the peering's.
 func (p *peering) spares() (spares []network.Conn) {
-	for _, conn := range p.link.s.host.Network().ConnsToPeer(p.conn.RemotePeer()) {
+	for _, conn := range p.remote.s.host.Network().ConnsToPeer(p.conn.RemotePeer()) {
 		if conn != p.conn && time.Since(conn.Stat().Opened) > spareAge {
 			spares = append(spares, conn)
 		}
@@ -196,31 +186,18 @@ func (p *peering) spares() (spares []network.Conn) {
 	return spares
 }
 
-func (p *peering) probeTime() time.Duration {
-	return max(minProbe, 4*time.Duration(p.rtt.Load()))
-}
-
-// answersProbe tells a live peering from one whose peer has restarted.
-func (p *peering) answersProbe(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, p.probeTime())
-	defer cancel()
-	return p.await(ctx, p.pulse.ask())
-}
-
 // reportDuplicate tells this node's operator, and the peer's, that a second
-// instance of the peer was refused.
+// instance of the peer was refused. It needs mu.
 func (p *peering) reportDuplicate() {
-	l := p.link
-	l.s.mu.Lock()
-	if !recent(l.duplicateAt) {
-		l.s.logLater(log.Warnw, "duplicate: two running nodes have one peer ID", "validator", l.key.Short(), "peer", p.conn.RemotePeer())
+	r := p.remote
+	if !recent(r.duplicateAt) {
+		r.s.logLater(log.Warnw, "duplicate: two running nodes have one peer ID", "validator", r.key.Short(), "peer", p.conn.RemotePeer())
 	}
-	l.duplicateAt = time.Now()
-	l.s.mu.Unlock()
-	p.pulse.mu.Lock()
-	p.pulse.duplicate = true
-	p.pulse.mu.Unlock()
-	wait.Signal(p.pulse.hurry)
+	r.duplicateAt = time.Now()
+	p.heartbeats.mu.Lock()
+	p.heartbeats.duplicate = true
+	p.heartbeats.mu.Unlock()
+	wait.Signal(p.heartbeats.hurry)
 }
 
 func (s *Service) noteDuplicate() {

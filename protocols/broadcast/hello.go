@@ -10,11 +10,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/multiformats/go-multistream"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
@@ -23,6 +21,12 @@ import (
 const (
 	version  = 1
 	maxHello = 32 << 10
+	// handshakeTimeout bounds each hello, of a peering or of a lane.
+	handshakeTimeout = 5 * time.Second
+	// maxPeerHandshakes covers two crossed hellos and their lanes.
+	maxPeerHandshakes = 8
+	// maxStrangerHandshakes is shared by all peers that no binding or pin names.
+	maxStrangerHandshakes = 256
 )
 
 var (
@@ -42,63 +46,33 @@ func (s *Service) hello(id uint64) *pb.Hello {
 	}
 }
 
-// openStream opens a stream on this very connection, where Host.NewStream
-// might pick a dead one, and sends first. The stream is reset when ctx ends,
-// until disarm is called.
-func openStream(ctx context.Context, conn network.Conn, id protocol.ID, first proto.Message) (_ network.Stream, disarm func() bool, _ error) {
-	raw, err := conn.NewStream(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	disarm = resetWhenDone(ctx, raw)
-	stream := negotiated{raw, multistream.NewMSSelect(raw, id)}
-	if err = raw.SetProtocol(id); err == nil {
-		err = frame.Write(stream, first)
-	}
-	if err != nil {
-		disarm()
-		_ = raw.Reset()
-		return nil, nil, err
-	}
-	return stream, disarm, nil
-}
-
-// negotiated agrees on the protocol along with the first message, which saves a round trip.
-type negotiated struct {
-	network.Stream
-	lazy multistream.LazyConn
-}
-
-func (s negotiated) Read(b []byte) (int, error)  { return s.lazy.Read(b) }
-func (s negotiated) Write(b []byte) (int, error) { return s.lazy.Write(b) }
-
 // sayHello tries to open a peering on conn. The time that it took to connect is
 // the first guess at a round trip.
-func (l *link) sayHello(conn network.Conn, connecting time.Duration) error {
-	s := l.s
+func (r *remote) sayHello(conn network.Conn, connecting time.Duration) error {
+	s := r.s
 	s.mu.Lock()
-	// A peer that disowns its pin would accept each hello, and see it end at once.
-	if !l.wantsDial() || l.target.peer != conn.RemotePeer() || l.disowned && !l.target.claimed {
+	// A peer that does not claim its pin would accept each hello, and see it end at once.
+	if !r.wantsDial() || r.target.peer != conn.RemotePeer() || r.unclaimed && !r.target.claimed {
 		s.mu.Unlock()
 		return errCrossed
 	}
-	p := newPeering(l, conn, rand.Uint64())
+	p := newPeering(r, conn, rand.Uint64())
 	p.rtt.Store(int64(connecting))
-	l.pending = p
+	r.pending = p
 	s.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(p.ctx, handshakeTimeout)
-	defer cancel()
-	err := p.exchangeHellos(ctx)
-	if err == nil {
-		return nil
-	}
+	began := time.Now()
+	err := streams.Call(p.tasks.Context(), conn, peeringProtocol, handshakeTimeout, s.hello(p.id), p.readAnswer)
 	switch {
-	case p.ctx.Err() != nil:
+	case err == nil:
+		return nil
+	case p.tasks.Cancelled():
 		err = errCrossed
-	case ctx.Err() != nil:
+	case time.Since(began) >= handshakeTimeout:
 		err = fmt.Errorf("no answer to a hello in %v", handshakeTimeout)
 		_ = conn.Close()
+	case !p.answered:
+		err = fmt.Errorf("hello: %w", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -106,36 +80,27 @@ func (l *link) sayHello(conn network.Conn, connecting time.Duration) error {
 	return err
 }
 
-func (p *peering) exchangeHellos(ctx context.Context) error {
-	s, began := p.link.s, time.Now()
-	stream, disarm, err := openStream(ctx, p.conn, peeringProtocol, s.hello(p.id))
-	if err != nil {
-		return fmt.Errorf("hello: %w", err)
-	}
+// readAnswer establishes p if the peer accepts its hello.
+func (p *peering) readAnswer(stream *streams.Stream) error {
+	r, s, began := p.remote, p.remote.s, time.Now()
+	ctx, cancel := context.WithTimeout(p.tasks.Context(), handshakeTimeout)
+	defer cancel()
 	var answer pb.Hello
-	if err = frame.Read(stream, &answer, maxHello); err != nil {
-		err = fmt.Errorf("hello: %w", err)
-	} else if answer.Refusal != nil {
-		err = s.refused(answer.Refusal)
-	} else {
-		p.rtt.Store(int64(time.Since(began)))
-		if _, err = s.check(ctx, &answer, p.conn.RemotePeer()); err != nil && ctx.Err() == nil {
-			s.mu.Lock()
-			p.link.disowned = !p.link.target.claimed
-			s.mu.Unlock()
-		}
+	if err := frame.Read(stream, &answer, maxHello); err != nil {
+		return err
 	}
-	if err == nil && disarm() {
-		s.mu.Lock()
-		ok := p.link.pending == p && p.establish(stream, &answer, nil)
-		s.mu.Unlock()
-		if ok {
-			return nil
-		}
+	if p.answered = true; answer.Refusal != nil {
+		return s.refused(answer.Refusal)
 	}
-	_ = stream.Reset()
-	if err == nil {
+	p.rtt.Store(int64(time.Since(began)))
+	_, err := s.check(ctx, &answer, p.conn.RemotePeer())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil && (r.pending != p || !p.establish(stream, &answer, nil)) {
 		return errCrossed
+	}
+	if err != nil && ctx.Err() == nil {
+		r.unclaimed = !r.target.claimed
 	}
 	return err
 }
@@ -150,9 +115,9 @@ func (s *Service) refused(refusal *pb.Refusal) error {
 	return fmt.Errorf("it refuses this node: %s", refusal.Reason)
 }
 
-// check returns the link of the validator that a hello proves. Its errors read
+// check returns the validator that a hello proves. Its errors read
 // right on both nodes.
-func (s *Service) check(ctx context.Context, hello *pb.Hello, from peer.ID) (*link, error) {
+func (s *Service) check(ctx context.Context, hello *pb.Hello, from peer.ID) (*remote, error) {
 	switch {
 	case hello.Network != s.store.Network():
 		return nil, fmt.Errorf("the networks differ: %.64q and %.64q", hello.Network, s.store.Network())
@@ -161,8 +126,8 @@ func (s *Service) check(ctx context.Context, hello *pb.Hello, from peer.ID) (*li
 	}
 	if _, known := s.store.View().LookupPeer(from); !known {
 		select {
-		case s.admission.verifying <- struct{}{}:
-			defer func() { <-s.admission.verifying }()
+		case s.verifying <- struct{}{}:
+			defer func() { <-s.verifying }()
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -183,24 +148,22 @@ func (s *Service) check(ctx context.Context, hello *pb.Hello, from peer.ID) (*li
 		return nil, fmt.Errorf("%s is outside the validator set", key.Short())
 	case entry.State == peerstore.Unknown || entry.State == peerstore.Invalid || !entry.Claimed:
 		return nil, fmt.Errorf("%s: %s", key.Short(), entry.Reason)
-	case entry.Peer != from || t.links[key] == nil:
+	case entry.Peer != from || t.remotes[key] == nil:
 		return nil, fmt.Errorf("%s speaks through %s, not through %s", key.Short(), entry.Peer, from)
 	}
-	return t.links[key], nil
+	return t.remotes[key], nil
 }
 
 // answerHello handles a peering that the other side opens.
-func (s *Service) answerHello(ctx context.Context, stream network.Stream) bool {
-	var hello pb.Hello
-	if err := frame.Read(stream, &hello, maxHello); err != nil {
-		return false
-	}
-	l, err := s.check(ctx, &hello, stream.Conn().RemotePeer())
+func (s *Service) answerHello(ctx context.Context, stream *streams.Stream, hello *pb.Hello) error {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	r, err := s.check(ctx, hello, stream.Conn().RemotePeer())
 	if err == nil {
-		err = l.accept(ctx, stream, &hello)
+		err = r.accept(ctx, stream, hello)
 	}
 	if err == nil {
-		return true
+		return nil
 	}
 	refusal := &pb.Refusal{Reason: reasonOf(err)}
 	if errors.Is(err, errCrossed) {
@@ -212,66 +175,76 @@ func (s *Service) answerHello(ctx context.Context, stream network.Stream) bool {
 		// A reset could overtake the refusal, so the opener ends the stream.
 		_, _ = stream.Read(make([]byte, 1))
 	}
-	return false
+	return err
 }
 
-// accept makes the peering that hello asks for, unless a better one exists.
-func (l *link) accept(ctx context.Context, stream network.Stream, hello *pb.Hello) error {
-	s, conn := l.s, stream.Conn()
+// accept makes the peering that hello asks for, if it wins its contest.
+func (r *remote) accept(ctx context.Context, stream *streams.Stream, hello *pb.Hello) error {
+	s, conn := r.s, stream.Conn()
 	// A peer that ends each peering at once must not flood the watchers and the log.
 	s.mu.Lock()
-	early := firstPause - time.Since(l.upAt)
+	early := firstPause - time.Since(r.upAt)
 	s.mu.Unlock()
-	if early > 0 {
-		wait.Sleep(ctx, early)
-	}
-
-	// Of two crossed hellos, that of the lower peer ID wins. It gets only a
-	// probe's time to do so, in case it went into a dead connection.
-	s.mu.Lock()
-	mine := l.pending
-	s.mu.Unlock()
-	if mine != nil && s.host.ID() < conn.RemotePeer() {
-		patience := time.After(mine.probeTime())
-		if mine.conn == conn {
-			patience = nil
-		}
-		select {
-		case <-mine.up:
-			return errCrossed
-		case <-mine.ctx.Done():
-		case <-patience:
-		}
-	}
-
-	old := l.live.Load()
-	if old != nil && old.answersProbe(ctx) {
-		if old.instance == hello.Instance {
-			return errCrossed
-		}
-		old.reportDuplicate()
-		return errDuplicate
-	}
+	wait.Sleep(ctx, early)
 
 	answer := s.hello(hello.Peering)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	live := l.live.Load()
-	if live != nil && live != old || l.pending != nil && l.pending != mine && s.host.ID() < conn.RemotePeer() {
-		return errCrossed
+	own, old := r.pending, r.live.Load()
+	c := contest{lower: s.host.ID() < conn.RemotePeer(), sameInstance: old != nil && old.instance == hello.Instance}
+	ownState, oldState := untested, untested
+	for ctx.Err() == nil {
+		c.ownHello, c.live = stateOf(own, r.pending, ownState), stateOf(old, r.live.Load(), oldState)
+		switch c.decide() {
+		case awaitOwnHello:
+			ownState = own.test(ctx, own.up, own.conn != conn)
+			continue
+		case probeLive:
+			oldState = old.test(ctx, old.heartbeats.ask(), true)
+			continue
+		case refuseCrossed:
+			return errCrossed
+		case refuseDuplicate:
+			old.reportDuplicate()
+			return errDuplicate
+		case acceptRestart:
+			old.abandon("it restarted", conn)
+		case acceptHello:
+			old.end("it opened a new peering")
+		}
+		r.pending.end("")
+		if p := newPeering(r, conn, hello.Peering); !p.establish(stream, hello, answer) {
+			p.end("")
+			return errors.New("the node is closing, or a binding changed")
+		}
+		return nil
 	}
-	if err := ctx.Err(); err != nil {
-		return err
+	return ctx.Err()
+}
+
+// stateOf takes the rival at the hello's arrival, the one now, and what is known of the first.
+func stateOf(first, now *peering, known rival) rival {
+	switch {
+	case now != nil && now != first:
+		return newer
+	case first == nil:
+		return absent
 	}
-	if old != nil && old.instance != hello.Instance {
-		old.abandon("it restarted", conn)
-	} else {
-		old.end("it opened a new peering")
+	return known
+}
+
+// test releases mu until p answers or ends. If its connection may be dead, it
+// gets only a probe's time.
+func (p *peering) test(ctx context.Context, answer <-chan struct{}, mayBeDead bool) rival {
+	p.remote.s.mu.Unlock()
+	defer p.remote.s.mu.Lock()
+	if mayBeDead {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(minProbe, 4*time.Duration(p.rtt.Load())))
+		defer cancel()
 	}
-	l.pending.end("")
-	if p := newPeering(l, conn, hello.Peering); !p.establish(stream, hello, answer) {
-		p.end("")
-		return errors.New("the node is closing, or a binding changed")
+	if p.await(ctx, answer) {
+		return answering
 	}
-	return nil
+	return silent
 }

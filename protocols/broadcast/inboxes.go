@@ -29,9 +29,6 @@ type sender struct {
 	key     peerstore.Key
 	lanes   [tally.Lanes]inbox
 	limiter *rate.Limiter // nil without a rate limit
-	// released is closed when the last peering has let go of the inboxes. It
-	// is guarded by the Service's mu.
-	released chan struct{}
 }
 
 type inbox struct {

@@ -59,15 +59,15 @@ func (s *Service) prepare(ctx context.Context, msg Message) (*table, []byte, err
 }
 
 func (s *Service) enqueue(t *table, key peerstore.Key, lane Lane, payload []byte) error {
-	l := t.links[key]
-	if l == nil {
+	r := t.remotes[key]
+	if r == nil {
 		if key == t.self.Key {
 			return ErrSelf
 		}
 		return refuse(&s.drops.notFound, ErrNotFound)
 	}
-	if p := l.live.Load(); p != nil {
-		err := p.writers[lane].TrySend(payload)
+	if p := r.live.Load(); p != nil {
+		err := p.lanes.writers[lane].TrySend(payload)
 		if err == nil {
 			return nil
 		}

@@ -1,14 +1,24 @@
 package broadcast
 
 import (
+	"bufio"
 	"bytes"
 	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/flow"
 )
 
 func TestEachTargetIsCountedByItsFirstMatchingRule(t *testing.T) {
@@ -107,49 +117,107 @@ func TestMessagesArriveInOrderOverRealSockets(t *testing.T) {
 	}
 }
 
-func TestCloseFlushesForABoundedTime(t *testing.T) {
-	simulate(t, 3, Config{}, func(t *testing.T, c *cluster) {
-		from, to, silent := c.mesh()[0], c.members[1], c.members[2]
-		c.net.Isolate(silent.ip)
-		for i := range 100 {
-			_, err := from.BroadcastToValidators(t.Context(), numbered(Bulk, i, 10_000), from.Targets())
-			require.NoError(t, err)
+// BenchmarkFanOut sends 256-byte messages to every receiver in a closed loop,
+// over peerings and over the bare coalescing streams that are their ceiling.
+func BenchmarkFanOut(b *testing.B) {
+	for _, transport := range []string{"tcp", "quic"} {
+		for _, receivers := range []int{10, 100} {
+			b.Run(fmt.Sprintf("%s/%d/foggara", transport, receivers), func(b *testing.B) { fanOut(b, transport, receivers, peeringStar) })
+			b.Run(fmt.Sprintf("%s/%d/bare", transport, receivers), func(b *testing.B) { fanOut(b, transport, receivers, bareStar) })
 		}
-		began := time.Now()
-		require.NoError(t, from.Close())
-		require.Equal(t, from.cfg.FlushTimeout, time.Since(began))
-		require.NoError(t, from.host.Close())
-		for i := range 100 {
-			require.Equal(t, i, numberOf(c.receive(to)))
-		}
-		lost := map[peerstore.Key]int{}
-		for range 2 {
-			down := c.expect(from, Down, 0)
-			lost[down.Validator] = down.Lost
-		}
-		require.Equal(t, map[peerstore.Key]int{to.key: 0, silent.key: 100}, lost)
-	})
+	}
 }
 
-func TestDefaultQueuesHoldWhatIsPromised(t *testing.T) {
-	simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
-		from, to := c.mesh()[0], c.members[1]
-		c.net.Isolate(to.ip)
-		for _, lane := range []Lane{Urgent, Bulk} {
-			accepted := 0
-			for from.SendToValidator(t.Context(), to.key, Message{lane, make([]byte, 4096)}) == nil {
-				accepted++
+// A star calls arrived on each receiver for each message given to send.
+type star func(b *testing.B, transport string, receivers int, arrived func(receiver int)) (send func([]byte))
+
+func fanOut(b *testing.B, transport string, receivers int, build star) {
+	const burst, bursts = 128, 8 // 1,024 messages in flight
+	var finished [bursts]atomic.Int64
+	counts, free := make([]int, 16*receivers), make(chan struct{}, bursts)
+	send := build(b, transport, receivers, func(receiver int) {
+		count := &counts[16*receiver] // a cache line each
+		if *count++; *count%burst == 0 && finished[*count/burst%bursts].Add(1)%int64(receivers) == 0 {
+			<-free
+		}
+	})
+	payload := make([]byte, 256)
+	for b.Loop() {
+		free <- struct{}{}
+		for range burst {
+			send(payload)
+		}
+	}
+	b.StartTimer()
+	for range bursts {
+		free <- struct{}{}
+	}
+	b.StopTimer()
+	b.ReportMetric(float64(b.N*burst*receivers)/b.Elapsed().Seconds(), "deliveries/s")
+}
+
+func peeringStar(b *testing.B, transport string, receivers int, arrived func(int)) func([]byte) {
+	c := onLoopback(b, transport, 1+receivers, Config{})
+	hub := c.members[0]
+	c.introduce(hub, c.members...)
+	require.NoError(b, hub.WaitReachable(b.Context(), -1))
+	for i, m := range c.members[1:] {
+		go func() {
+			for _, err := m.Receive(b.Context()); err == nil; _, err = m.Receive(b.Context()) {
+				arrived(i)
 			}
-			require.GreaterOrEqual(t, accepted, 8192)
-			require.Equal(t, 32<<20, from.statusOf(to).Lanes[lane].QueuedBytes)
+		}()
+	}
+	targets := hub.Targets()
+	return func(payload []byte) {
+		if result, err := hub.BroadcastToValidators(b.Context(), Message{Payload: payload}, targets); result.Delivered != receivers {
+			b.Fatal(result, err)
 		}
-		require.True(t, from.IsValidatorReachable(to.key), "a full queue is still reachable")
-	})
+	}
 }
 
-func TestSettingsThatCannotWorkAreRefused(t *testing.T) {
-	for _, cfg := range []Config{{QueueBytes: -1}, {Timeout: -1}, {Heartbeat: time.Millisecond}, {Heartbeat: time.Second, Timeout: time.Second}} {
-		_, err := New(nil, nil, cfg)
-		require.Error(t, err, "%+v", cfg)
+type bareWriter struct {
+	mu      sync.Mutex
+	waiting []byte
+	wake    chan struct{}
+}
+
+func bareStar(b *testing.B, transport string, receivers int, arrived func(int)) func([]byte) {
+	hub := transports[transport](b, flow.Muxer())
+	writers := make([]bareWriter, receivers)
+	for i := range writers {
+		leaf := transports[transport](b, flow.Muxer())
+		leaf.SetStreamHandler("/bare", func(s network.Stream) {
+			in := bufio.NewReaderSize(s, 64<<10)
+			for size, err := binary.ReadUvarint(in); err == nil; size, err = binary.ReadUvarint(in) {
+				if _, err := io.ReadFull(in, make([]byte, size)); err == nil {
+					arrived(i)
+				}
+			}
+		})
+		hosttest.Connect(b, hub, leaf)
+		s, err := hub.NewStream(b.Context(), leaf.ID(), "/bare")
+		require.NoError(b, err)
+		w := &writers[i]
+		w.wake = make(chan struct{}, 1)
+		b.Cleanup(func() { close(w.wake) })
+		go func() {
+			var batch []byte
+			for range w.wake {
+				w.mu.Lock()
+				batch, w.waiting = w.waiting, batch[:0]
+				w.mu.Unlock()
+				_, _ = s.Write(batch)
+			}
+		}()
+	}
+	return func(payload []byte) {
+		for i := range writers {
+			w := &writers[i]
+			w.mu.Lock()
+			w.waiting = append(binary.AppendUvarint(w.waiting, uint64(len(payload))), payload...)
+			w.mu.Unlock()
+			wait.Signal(w.wake)
+		}
 	}
 }

@@ -13,6 +13,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/streams"
+	"github.com/foggara/foggara/internal/tasks"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 )
 
@@ -29,28 +33,26 @@ type Service struct {
 	cfg      Config
 	instance uint64
 
-	ctx      context.Context
-	cancel   context.CancelFunc
-	workers  sync.WaitGroup
-	closing  atomic.Bool
-	closeOne sync.Once
-	closed   chan struct{}
-	notifiee network.NotifyBundle
+	tasks     *tasks.Group
+	dialer    *dial.Dialer
+	gate      streams.Gate
+	verifying chan struct{} // held while a stranger's card is checked: they get one core at most
+	closing   atomic.Bool
+	closeOne  sync.Once
+	notifiee  network.NotifyBundle
 
-	table     atomic.Pointer[table]
-	inboxes   *inboxes
-	drops     drops
-	admission admission
+	table   atomic.Pointer[table]
+	inboxes *inboxes
+	drops   drops
 
-	// mu guards what follows, and the mutable fields of links and peerings. It
+	// mu guards what follows, and the mutable fields of remotes and peerings. It
 	// is never held across I/O, and a send takes it only after the store has changed.
 	mu          sync.Mutex
-	byPeer      map[peer.ID]*link
 	peerings    uint64 // the last peering number
 	watchers    map[*Watcher]struct{}
-	liveChanged chan struct{} // closed when a peering or the set changes; nil if nobody waits
-	duplicateAt time.Time     // when a peer last reported a second instance of this node
-	unlogged    []func()      // lines for the log; the first is being written
+	changed     wait.Change // of a peering, a Watcher or the set
+	duplicateAt time.Time   // when a peer last reported a second instance of this node
+	unlogged    []func()    // lines for the log; the first is being written
 }
 
 var _ Broadcaster = (*Service)(nil)
@@ -72,18 +74,22 @@ func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 		store:     store,
 		cfg:       cfg,
 		instance:  rand.Uint64(),
-		closed:    make(chan struct{}),
-		admission: newAdmission(),
+		tasks:     tasks.New(context.Background()),
+		dialer:    dial.For(h),
+		verifying: make(chan struct{}, 1),
 		watchers:  map[*Watcher]struct{}{},
 	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.inboxes = newInboxes(cfg, s.ctx.Done())
+	s.gate = streams.Gate{
+		Tasks: s.tasks, Timeout: handshakeTimeout, PerPeer: maxPeerHandshakes, Strangers: maxStrangerHandshakes,
+		Trusted: func(id peer.ID) bool { return s.table.Load().byPeer[id] != nil },
+	}
+	s.inboxes = newInboxes(cfg, s.tasks.Context().Done())
 	s.table.Store(&table{})
 	s.notifiee.ConnectedF = s.connected
 	h.Network().Notify(&s.notifiee)
-	h.SetStreamHandler(peeringProtocol, s.handler(s.answerHello))
-	h.SetStreamHandler(laneProtocol, s.handler(s.acceptLane))
-	s.workers.Go(s.followSet)
+	h.SetStreamHandler(peeringProtocol, streams.Hello(&s.gate, maxHello, s.answerHello))
+	h.SetStreamHandler(laneProtocol, streams.Hello(&s.gate, maxLaneHello, s.acceptLane))
+	s.tasks.Go(s.followSet)
 	return s, nil
 }
 
@@ -99,25 +105,25 @@ func (s *Service) Close() error {
 		s.host.Network().StopNotify(&s.notifiee)
 
 		s.mu.Lock()
-		s.cancel()
-		for _, l := range s.table.Load().links {
-			l.retarget(target{}, "this node closed")
+		for _, r := range s.table.Load().remotes {
+			r.retarget(target{}, "this node closed")
 		}
+		s.tasks.Cancel()
+		s.changed.Notify()
 		s.mu.Unlock()
-		s.workers.Wait()
+		s.tasks.Stop()
 		s.inboxes.stop()
-		close(s.closed)
 	})
 	return nil
 }
 
 func (s *Service) flush() {
-	ctx, cancel := context.WithTimeout(s.ctx, s.cfg.FlushTimeout)
+	ctx, cancel := context.WithTimeout(s.tasks.Context(), s.cfg.FlushTimeout)
 	defer cancel()
 	var flushes sync.WaitGroup
-	for _, l := range s.table.Load().links {
-		if p := l.live.Load(); p != nil {
-			for _, w := range p.writers {
+	for _, r := range s.table.Load().remotes {
+		if p := r.live.Load(); p != nil {
+			for _, w := range p.lanes.writers {
 				// What does not arrive is counted in the peering's Down event.
 				flushes.Go(func() { _ = w.Flush(ctx) })
 			}
@@ -130,7 +136,7 @@ func (s *Service) flush() {
 func (s *Service) connected(_ network.Network, conn network.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l := s.byPeer[conn.RemotePeer()]; l != nil {
-		l.offer(conn)
+	if r := s.table.Load().byPeer[conn.RemotePeer()]; r != nil {
+		r.offer(conn)
 	}
 }

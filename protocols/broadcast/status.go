@@ -93,8 +93,8 @@ func (s *Service) Validators() []Status {
 	var all []Status
 	for _, entry := range t.view.Entries() {
 		status := Status{Key: entry.Key, Name: entry.Name, Peer: entry.Peer, Leaving: entry.Leaving, State: Self}
-		if l := t.links[entry.Key]; l != nil {
-			l.describe(&status, entry, t.self)
+		if r := t.remotes[entry.Key]; r != nil {
+			r.describe(&status, entry, t.self)
 		} else if t.self.Err != nil {
 			status.Reason = reasonOf(t.self.Err)
 		}
@@ -103,12 +103,12 @@ func (s *Service) Validators() []Status {
 	return all
 }
 
-func (l *link) describe(status *Status, entry peerstore.Entry, self peerstore.Self) {
-	p := l.live.Load()
+func (r *remote) describe(status *Status, entry peerstore.Entry, self peerstore.Self) {
+	p := r.live.Load()
 	for lane := range tally.Lanes {
-		in, sent, stats := l.sender.lanes[lane].Stats(), l.sent[lane], &status.Lanes[lane]
+		in, sent, stats := r.sender.lanes[lane].Stats(), r.sent[lane], &status.Lanes[lane]
 		if p != nil {
-			out := p.writers[lane].Stats()
+			out := p.lanes.writers[lane].Stats()
 			sent = sent.Add(out.Accepted)
 			stats.QueuedMessages, stats.QueuedBytes = int(out.Queued.Items), int(out.Queued.Bytes)
 		}
@@ -124,16 +124,16 @@ func (l *link) describe(status *Status, entry peerstore.Entry, self peerstore.Se
 	switch {
 	case entry.State == peerstore.Unknown || entry.State == peerstore.Invalid:
 		status.Reason = entry.Reason
-	case l.s.closing.Load():
+	case r.s.closing.Load():
 		status.Reason = "this node closed"
 	case self.Err != nil:
 		status.Reason = "this node keeps no peerings: " + reasonOf(self.Err)
-	case entry.Peer == l.s.host.ID(), l.disowned && !entry.Claimed:
+	case entry.Peer == r.s.host.ID(), r.unclaimed && !entry.Claimed:
 		status.Reason = entry.Reason
-	case !l.target.dial && l.reason == "":
+	case !r.target.dial && r.reason == "":
 		status.Reason = "this node does not dial, since its own key is outside the validator set"
 	default:
-		status.Reason = cmp.Or(l.reason, entry.Reason, "connecting")
+		status.Reason = cmp.Or(r.reason, entry.Reason, "connecting")
 	}
 }
 
@@ -155,7 +155,7 @@ func (s *Service) Warnings() []string {
 	}
 	t := s.refresh()
 	for _, entry := range t.view.Entries() {
-		if l := t.links[entry.Key]; l != nil && recent(l.duplicateAt) {
+		if r := t.remotes[entry.Key]; r != nil && recent(r.duplicateAt) {
 			warnings = append(warnings, fmt.Sprintf("duplicate: two running nodes of validator %s conflict over peer ID %s; the older one keeps the peering", entry.Key.Short(), entry.Peer))
 		}
 	}

@@ -1,22 +1,25 @@
 package broadcast
 
 import (
+	"context"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/peerstore"
 )
 
-// table is one view of the validator set with a link for each key but this
+// table is one view of the validator set with a remote for each key but this
 // node's own. It never changes, so senders read it without a lock.
 type table struct {
-	view  *peerstore.View
-	self  peerstore.Self
-	links map[peerstore.Key]*link
+	view    *peerstore.View
+	self    peerstore.Self
+	remotes map[peerstore.Key]*remote
+	byPeer  map[peer.ID]*remote // those that have a target
 }
 
 func (t *table) reachable(key peerstore.Key) bool {
-	l := t.links[key]
-	return l != nil && l.live.Load() != nil
+	r := t.remotes[key]
+	return r != nil && r.live.Load() != nil
 }
 
 // current returns the table for the store as it is now, so that a change
@@ -30,57 +33,57 @@ func (s *Service) current() *table {
 	return s.refresh()
 }
 
-func (s *Service) followSet() {
+func (s *Service) followSet(ctx context.Context) {
 	for {
 		select {
 		case <-s.current().view.Changed():
-		case <-s.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// refresh brings the links in line with the store. It needs mu.
+// refresh brings the remotes in line with the store. It needs mu.
 func (s *Service) refresh() *table {
 	old, view := s.table.Load(), s.store.View()
 	if old.view == view {
 		return old
 	}
 	entries := view.Entries()
-	t := &table{view: view, self: view.Self(), links: make(map[peerstore.Key]*link, len(entries))}
+	t := &table{view: view, self: view.Self(), remotes: make(map[peerstore.Key]*remote, len(entries))}
 	for _, entry := range entries {
 		if entry.Key == t.self.Key {
 			continue
 		}
-		if t.links[entry.Key] = old.links[entry.Key]; t.links[entry.Key] == nil {
-			t.links[entry.Key] = newLink(s, entry.Key)
+		if t.remotes[entry.Key] = old.remotes[entry.Key]; t.remotes[entry.Key] == nil {
+			t.remotes[entry.Key] = newRemote(s, entry.Key)
 		}
 	}
-	for key, l := range old.links {
-		if t.links[key] == nil {
-			l.retarget(target{}, "it left the validator set")
+	for key, r := range old.remotes {
+		if t.remotes[key] == nil {
+			r.retarget(target{}, "it left the validator set")
 		}
 	}
-	s.inboxes.forget(func(key peerstore.Key) bool { return t.links[key] == nil })
+	s.inboxes.forget(func(key peerstore.Key) bool { return t.remotes[key] == nil })
 
 	_, member := view.Lookup(t.self.Key)
-	s.byPeer = make(map[peer.ID]*link, len(entries))
+	t.byPeer = make(map[peer.ID]*remote, len(entries))
 	for _, entry := range entries {
-		l := t.links[entry.Key]
+		r := t.remotes[entry.Key]
 		switch {
-		case l == nil:
-		case s.ctx.Err() != nil:
+		case r == nil:
+		case s.tasks.Cancelled():
 		case t.self.Err != nil:
-			l.retarget(target{}, "this node speaks for no validator")
+			r.retarget(target{}, "this node speaks for no validator")
 		case entry.State != peerstore.Unverified && entry.State != peerstore.Verified || entry.Peer == s.host.ID():
-			l.retarget(target{}, entry.Reason)
+			r.retarget(target{}, entry.Reason)
 		default:
 			// A node outside its own set answers, but would only be refused if it called.
-			l.retarget(target{t.self.Key, entry.Peer, entry.Addrs, entry.Claimed, member}, "a binding changed")
-			s.byPeer[entry.Peer] = l
+			r.retarget(target{t.self.Key, entry.Peer, entry.Addrs, entry.Claimed, member}, "a binding changed")
+			t.byPeer[entry.Peer] = r
 		}
 	}
 	s.table.Store(t)
-	s.wakeWaiters()
+	s.changed.Notify()
 	return t
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/network"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // end is what a Writer and a Reader share: a stream, the reason why it ended,
@@ -15,6 +17,7 @@ type end struct {
 	stream  network.Stream
 	err     error
 	done    chan struct{}
+	changed wait.Change // the stream has ended, or a Writer's queue or ledger has shrunk
 	workers sync.WaitGroup
 
 	pump    func()
@@ -74,6 +77,7 @@ func (e *end) fail(err error) {
 	if first {
 		e.err = err
 		close(e.done)
+		e.changed.Notify()
 		e.kicked.Signal()
 	}
 	e.mu.Unlock()

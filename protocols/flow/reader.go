@@ -65,7 +65,7 @@ func NewReader(s network.Stream, cfg ReaderConfig) (*Reader, error) {
 	r.init(r.writeSignals)
 	if cfg.Inbox == nil {
 		r.ready = make(chan struct{}, 1)
-		r.cfg.Inbox = NewInbox(cfg.Buffer, r.wake)
+		r.cfg.Inbox = NewInbox(cfg.Buffer, func() { wait.Signal(r.ready) })
 	}
 	if err := r.open(s); err != nil {
 		_ = s.Reset()
@@ -127,7 +127,7 @@ func (r *Reader) Next(ctx context.Context) ([]byte, error) {
 func (r *Reader) TryNext() ([]byte, bool) {
 	item, _, waited := r.cfg.Inbox.Take(nil)
 	if waited > 1 {
-		r.wake() // for another caller of Next
+		wait.Signal(r.ready) // for another caller of Next
 	}
 	return item, waited > 0
 }
@@ -138,10 +138,6 @@ func (r *Reader) Progress() uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.receiver.Report().ReceivedBytes
-}
-
-func (r *Reader) wake() {
-	wait.Signal(r.ready)
 }
 
 func (r *Reader) readFrames() {

@@ -151,17 +151,6 @@ func TestSenderAllocatesNothing(t *testing.T) {
 	}))
 }
 
-func TestReceiverRefusesAGap(t *testing.T) {
-	_, err := NewReceiver(Channel{}, at(10))
-	require.ErrorIs(t, err, ErrInvalid)
-	r, err := NewReceiver(channel, at(10))
-	require.NoError(t, err)
-	require.ErrorIs(t, r.Record(op(12, 1)), ErrHistory)
-	require.ErrorIs(t, r.Record(op(11, 0)), ErrInvalid)
-	require.NoError(t, r.Record(op(11, 30)))
-	require.Equal(t, report(2, 11, 30), r.Report())
-}
-
 // Reports may be late, repeated or out of order: the ledger is always exactly
 // what the newest of them has not covered.
 func TestLedgerMatchesAModel(t *testing.T) {

@@ -51,16 +51,14 @@ type Writer struct {
 	stopped bool
 	dropped bool // the stream ended with items in the queue
 
-	sender   *Sender // nil until Start
-	path     *path   // nil when unpaced
-	credit   uint64
-	total    uint64 // data bytes sent
-	unasked  Limits // sent since the last request for a receipt
-	probes   []probe
-	sounding bool // the path is yet to be timed while it is empty
-	flushes  int  // Flush calls that wait
-
-	changed chan struct{} // closed when the queue or the ledger shrinks; nil if nobody waits
+	sender  *Sender // nil until Start
+	path    *path   // nil when unpaced
+	credit  uint64
+	total   uint64 // data bytes sent
+	unasked Limits // sent since the last request for a receipt
+	probes  []probe
+	untimed bool // the path is yet to be timed while it is empty
+	flushes int  // Flush calls that wait
 }
 
 // WriterStats counts a Writer's items and their data bytes.
@@ -128,7 +126,7 @@ func (w *Writer) start(s network.Stream) error {
 	}
 	w.stream, w.sender, w.credit = s, sender, opening.Credit
 	if w.cfg.Pacer != nil {
-		w.path, w.sounding = w.cfg.Pacer.join(s.Conn()), true
+		w.path, w.untimed = w.cfg.Pacer.join(s.Conn()), true
 	}
 	w.workers.Go(w.readSignals)
 	w.kick()
@@ -228,31 +226,8 @@ func (w *Writer) accept(item Item) error {
 
 // await releases mu until ready holds.
 func (w *Writer) await(ctx context.Context, ready func() bool) error {
-	for !ready() {
-		if w.err != nil {
-			return w.err
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if w.changed == nil {
-			w.changed = make(chan struct{})
-		}
-		changed := w.changed
-		w.mu.Unlock()
-		select {
-		case <-changed:
-		case <-w.done:
-		case <-ctx.Done():
-		}
-		w.mu.Lock()
+	if err := w.changed.Until(ctx, &w.mu, func() bool { return w.err != nil || ready() }); err != nil || ready() {
+		return err
 	}
-	return nil
-}
-
-func (w *Writer) wakeWaiters() {
-	if w.changed != nil {
-		close(w.changed)
-		w.changed = nil
-	}
+	return w.err
 }

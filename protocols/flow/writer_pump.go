@@ -52,7 +52,7 @@ func (w *Writer) writeFrames() {
 // last frame has a receipt, which spares a run of votes a new goroutine for each.
 func (w *Writer) awaitWork() (room int, ok bool) {
 	for w.err == nil {
-		ask := w.sounding || w.flushes > 0 && w.unasked.Operations > 0
+		ask := w.untimed || w.flushes > 0 && w.unasked.Operations > 0
 		if room = w.room(); room > 0 || w.note != nil || ask {
 			return room, true
 		}
@@ -100,13 +100,13 @@ func (w *Writer) nextFrame(buf *frameBuffer, room, grant int) ([]byte, error) {
 		w.total += uint64(size)
 		w.unasked.Operations++
 		w.unasked.Bytes += uint64(size)
-		w.wakeWaiters()
+		w.changed.Notify()
 	}
 
-	ask := w.sounding || w.unasked.Operations >= askFrames || w.flushes > 0 && (size == 0 || w.queue.count == 0)
+	ask := w.untimed || w.unasked.Operations >= askFrames || w.flushes > 0 && (size == 0 || w.queue.count == 0)
 	if w.path == nil {
 		ask = ask || w.unasked.Bytes >= unpacedWindow/4
-	} else if size > 0 || w.sounding {
+	} else if size > 0 || w.untimed {
 		// A later frame without data is not timed: an earlier receipt could pass for its own.
 		if ask = ask || w.queue.count > 0 || w.unasked.Bytes >= uint64(grant); ask {
 			w.probes = append(w.probes, w.path.launch(w.total, int(w.unasked.Bytes)))
@@ -114,7 +114,7 @@ func (w *Writer) nextFrame(buf *frameBuffer, room, grant int) ([]byte, error) {
 	}
 	var flags byte
 	if ask {
-		flags, w.unasked, w.sounding = flagAsk, Limits{}, false
+		flags, w.unasked, w.untimed = flagAsk, Limits{}, false
 	}
 	return buf.seal(flags, previous, next, size), nil
 }
@@ -168,7 +168,7 @@ func (w *Writer) observe(signal *pb.Signal) error {
 		w.path.settle(w.probes[:covered], delay)
 		w.probes = w.probes[covered:]
 	}
-	w.wakeWaiters()
+	w.changed.Notify()
 	if w.queue.count > 0 || w.pumping && w.sender.count == 0 {
 		w.kick()
 	}

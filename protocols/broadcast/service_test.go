@@ -59,45 +59,39 @@ func TestCloseDoesNotWaitForAFullSocket(t *testing.T) {
 		require.NoError(t, from.SendToValidator(t.Context(), to.key, Message{}))
 		time.Sleep(time.Millisecond)
 	}
-	go func() { _ = from.Close() }()
-	hosttest.Eventually(t, 20*time.Second, "Close returns", func() bool { return isClosed(from.closed) })
+	var closed atomic.Bool
+	go func() { closed.Store(from.Close() == nil) }()
+	hosttest.Eventually(t, 20*time.Second, "Close returns", closed.Load)
 }
 
-func TestADownEventSaysWhichSideEndedThePeering(t *testing.T) {
-	for transport := range transports {
-		t.Run(transport, func(t *testing.T) {
-			c := onLoopback(t, transport, 2, Config{Timeout: time.Minute})
-			a, b := c.mesh()[0], c.members[1]
-			c.talk(a, b)
-			require.NoError(t, a.host.Network().ClosePeer(b.host.ID()))
-			require.Equal(t, "this node closed the connection", c.expect(a, Down, time.Minute).Reason)
-			require.NotContains(t, c.expect(b, Down, time.Minute).Reason, "this node")
-			c.expectBoth(a, b, Up, time.Minute)
-			c.talk(a, b)
-			require.NoError(t, b.Close())
-			require.Equal(t, "it closed the peering", c.expect(a, Down, time.Minute).Reason)
-			require.Equal(t, "this node closed", b.statusOf(a).Reason)
-		})
-	}
+func TestAHostWithAnotherKeyThanTheStoreIsRefused(t *testing.T) {
+	store, err := peerstore.Open(peerstore.Config{Network: testNetwork, NodeKey: hosttest.NodeKey(t)})
+	require.NoError(t, err)
+	defer store.Close()
+	_, err = New(hosttest.New(t), store, Config{})
+	require.ErrorContains(t, err, "give both the same key")
 }
 
-func TestALaneThatDoesNotOpenIsNamedAsTheCause(t *testing.T) {
-	for reason, handler := range map[string]network.StreamHandler{
-		"lane: it went silent for 7s": func(network.Stream) {},
-		"resource limit":              func(s network.Stream) { _ = s.ResetWithError(network.StreamResourceLimitExceeded) },
-	} {
-		simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
-			c.members[1].host.SetStreamHandler(laneProtocol, handler)
-			require.Contains(t, c.expect(c.mesh()[0], Down, downLimit).Reason, reason)
-		})
-	}
-}
-
-func TestAKeyPinnedToThisNodeIsExplained(t *testing.T) {
-	simulate(t, 1, Config{}, func(t *testing.T, c *cluster) {
-		a, other := c.members[0], c.invent()
-		require.NoError(t, a.store.SetValidators([]peerstore.Validator{{Key: other.key, Peer: a.host.ID()}}))
-		time.Sleep(2 * peerstore.DefaultGrace)
-		require.Contains(t, a.statusOf(other).Reason, "pinned")
+func TestCloseFlushesForABoundedTime(t *testing.T) {
+	simulate(t, 3, Config{}, func(t *testing.T, c *cluster) {
+		from, to, silent := c.mesh()[0], c.members[1], c.members[2]
+		c.net.Isolate(silent.ip)
+		for i := range 100 {
+			_, err := from.BroadcastToValidators(t.Context(), numbered(Bulk, i, 10_000), from.Targets())
+			require.NoError(t, err)
+		}
+		began := time.Now()
+		require.NoError(t, from.Close())
+		require.Equal(t, from.cfg.FlushTimeout, time.Since(began))
+		require.NoError(t, from.host.Close())
+		for i := range 100 {
+			require.Equal(t, i, numberOf(c.receive(to)))
+		}
+		lost := map[peerstore.Key]int{}
+		for range 2 {
+			down := c.expect(from, Down, 0)
+			lost[down.Validator] = down.Lost
+		}
+		require.Equal(t, map[peerstore.Key]int{to.key: 0, silent.key: 100}, lost)
 	})
 }

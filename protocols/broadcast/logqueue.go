@@ -1,6 +1,10 @@
 package broadcast
 
-import logging "github.com/ipfs/go-log/v2"
+import (
+	"context"
+
+	logging "github.com/ipfs/go-log/v2"
+)
 
 var log = logging.Logger("foggara/broadcast")
 
@@ -11,11 +15,11 @@ func (s *Service) logLater(write func(string, ...any), message string, fields ..
 		return
 	}
 	if s.unlogged = append(s.unlogged, func() { write(message, fields...) }); len(s.unlogged) == 1 {
-		s.workers.Go(s.writeLog)
+		s.tasks.Go(s.writeLog)
 	}
 }
 
-func (s *Service) writeLog() {
+func (s *Service) writeLog(context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for ; len(s.unlogged) > 0; s.unlogged = s.unlogged[1:] {

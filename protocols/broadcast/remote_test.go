@@ -12,26 +12,14 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/conngater"
+	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 
-	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/simlink"
 	"github.com/foggara/foggara/peerstore"
-	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
 )
-
-// unread takes the events that m has not read yet.
-func (c *cluster) unread(m *member) (events []Event) {
-	for {
-		event, err := m.events.Next(c.within(0))
-		if err != nil {
-			return events
-		}
-		events = append(events, event)
-	}
-}
 
 // A node of another network does this.
 func TestAPeerThatClosesEveryConnectionIsDialledSlowly(t *testing.T) {
@@ -64,60 +52,6 @@ func TestAPinThatItsPeerDoesNotClaimCausesNoFlapping(t *testing.T) {
 		require.NoError(t, b.store.SetValidators(pinned))
 		require.NoError(t, b.store.ClaimPin(pinned[1].Key))
 		c.expectBoth(a, b, Up, time.Second)
-	})
-}
-
-// On any connection that is left open, a hello can cross the cut, though its
-// answer cannot. The cut comes while the lanes open, or before the spare closes.
-func TestAOneWayCutAfterCrossedDialsBringsNoFalseUp(t *testing.T) {
-	for i, wait := range []time.Duration{0, 0, time.Second, time.Second} {
-		simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
-			a, b := c.mesh()[i%2], c.members[1-i%2]
-			time.Sleep(wait)
-			c.net.Cut(a.ip, b.ip)
-			c.expectBoth(a, b, Down, downLimit)
-			time.Sleep(time.Minute)
-			c.expectNoEvents(a, b)
-		})
-	}
-}
-
-func TestCrossedHellosSettleOnALongPath(t *testing.T) {
-	for _, oneWay := range []time.Duration{300 * time.Millisecond, 700 * time.Millisecond} {
-		for step := range time.Duration(7) {
-			simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
-				low, high := c.members[0], c.members[1]
-				if high.host.ID() < low.host.ID() {
-					low, high = high, low
-				}
-				c.net.SetLink(low.ip, high.ip, simlink.Link{Latency: oneWay})
-				c.net.SetLink(high.ip, low.ip, simlink.Link{Latency: oneWay})
-				c.introduce(high, low)
-				time.Sleep(step * oneWay / 4)
-				c.introduce(low, high)
-				time.Sleep(30 * time.Second)
-				require.Len(t, append(c.unread(low), c.unread(high)...), 2, "%v one way, step %d", oneWay, step)
-				c.talk(low, high)
-			})
-		}
-	}
-}
-
-func TestAPeerCannotFloodAWatcherWithPeerings(t *testing.T) {
-	simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
-		a, b := c.members[0], c.members[1]
-		c.net.SetLink(a.ip, b.ip, simlink.Link{Latency: time.Millisecond})
-		c.net.SetLink(b.ip, a.ip, simlink.Link{Latency: time.Millisecond})
-		require.NoError(t, b.Close())
-		hosttest.Connect(t, b.host, a.host)
-		conn := b.host.Network().Conns()[0]
-		for began := time.Now(); time.Since(began) < time.Second; {
-			stream, _, err := openStream(t.Context(), conn, peeringProtocol, b.hello(1))
-			require.NoError(t, err)
-			_ = frame.Read(stream, &pb.Hello{}, maxHello)
-			require.NoError(t, stream.Reset())
-		}
-		require.InDelta(t, 2*int(time.Second/firstPause), len(c.unread(a)), 4)
 	})
 }
 
@@ -158,20 +92,51 @@ func TestTheHostMayCloseDuringADial(t *testing.T) {
 	})
 }
 
-func TestAPeerThatRefusesLanesIsRetriedSlowly(t *testing.T) {
-	simulate(t, 2, Config{}, func(t *testing.T, c *cluster) {
-		a, b := c.members[0], c.members[1]
-		b.host.SetStreamHandler(laneProtocol, func(s network.Stream) { _ = s.ResetWithError(network.StreamResourceLimitExceeded) })
-		c.introduce(a, b)
-		time.Sleep(time.Minute)
-		require.Less(t, len(c.unread(a)), 150, "each end tries about 30 times")
+func TestAValidatorBehindAFirewallDialsOut(t *testing.T) {
+	simulate(t, 4, Config{}, func(t *testing.T, c *cluster) {
+		c.net.Firewall(c.members[0].ip)
+		began := time.Now()
+		c.mesh()
+		require.Less(t, time.Since(began), time.Second)
+		c.talk(c.members[0], c.members[3])
+	})
+}
 
-		b.host.SetStreamHandler(laneProtocol, b.handler(b.acceptLane))
-		time.Sleep(healLimit)
+// relayedPair starts two validators that a circuit relay connects, and that do not have each other's cards.
+func (c *cluster) relayedPair() (a, b *member) {
+	start := func(m *member) host.Host {
+		h, err := c.net.NewHost(m.ip, libp2p.Identity(m.nodeKey), libp2p.EnableRelay())
+		require.NoError(c.t, err)
+		c.t.Cleanup(func() { _ = h.Close() })
+		return h
+	}
+	c.newHost = start
+	a, b = c.populate(2).members[0], c.members[1]
+	via := start(&member{nodeKey: hosttest.NodeKey(c.t), ip: simlink.Addr(9)})
+	service := hosttest.ConnectByRelay(c.t, a.host, b.host, via)
+	c.t.Cleanup(func() { _ = service.Close() })
+	return a, b
+}
+
+func TestARelayedConnectionGivesWayToADirectOne(t *testing.T) {
+	simulate(t, 0, Config{}, func(t *testing.T, c *cluster) {
+		a, b := c.relayedPair()
+		c.introduce(a, b)
+		time.Sleep(time.Second)
+		require.Contains(t, a.statusOf(b).Reason, "relay")
+		c.expectBoth(a, b, Up, healLimit-time.Second)
 		c.talk(a, b)
-		_, _ = c.unread(a), c.unread(b)
-		require.NoError(t, ownStreams(a)[0].Reset())
-		c.expectBoth(a, b, Down, time.Second)
-		c.expectBoth(a, b, Up, time.Second)
+	})
+}
+
+func TestARelayedConnectionIsKeptForHolePunching(t *testing.T) {
+	simulate(t, 0, Config{}, func(t *testing.T, c *cluster) {
+		a, b := c.relayedPair()
+		a.host.SetStreamHandler(holepunch.Protocol, func(s network.Stream) { _ = s.Reset() })
+		relayed := a.host.Network().ConnsToPeer(b.host.ID())[0]
+		c.introduce(a, b)
+		time.Sleep(40 * time.Second)
+		require.False(t, relayed.IsClosed())
+		c.expectBoth(a, b, Up, 30*time.Second)
 	})
 }
