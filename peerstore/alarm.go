@@ -19,7 +19,7 @@ func (a *alarm) stop() {
 // setAlarm runs f under the lock after d. The caller holds the lock.
 func (s *Store) setAlarm(a *alarm, d time.Duration, f func()) {
 	a.stop()
-	if s.closed {
+	if s.tasks.Cancelled() {
 		return
 	}
 	var timer *time.Timer

@@ -40,6 +40,18 @@ func parseArrival(data []byte, lone bool) (*arrival, error) {
 	return &arrival{card: c, binding: c.binding}, nil
 }
 
+// addCard parses a card and gives it to add.
+func addCard(data []byte, add func(*arrival) error) (peer.ID, Key, error) {
+	in, err := parseArrival(data, false)
+	if err == nil {
+		err = add(in)
+	}
+	if err != nil {
+		return "", Key{}, err
+	}
+	return in.card.peer, in.card.key, nil
+}
+
 func arrivalOf(b *Binding) (*arrival, error) {
 	data, err := b.MarshalBinary()
 	if err != nil {
@@ -68,7 +80,7 @@ func (r *Registry) plan(in *arrival, prove bool) bool {
 		in.refusal = &otherNetworkError{"binding", b.Network, r.network, "run foggara bind again"}
 		// Checked once, and only if it explains why a member has no binding.
 		m := r.member(b.Validator)
-		in.checkBinding = m != nil && m.foreign == "" && r.bindings[m.Key] == nil
+		in.checkBinding = m != nil && m.otherNetwork == "" && r.bindings[m.Key] == nil
 		return in.checkBinding
 	case c != nil && c.network != r.network:
 		in.refusal = &otherNetworkError{"card", c.network, r.network, "check the name in network.toml"}
@@ -135,24 +147,24 @@ func (r *Registry) apply(in *arrival, firstHand bool) (out outcome) {
 	c, b := in.card, in.binding
 	if in.refusal != nil {
 		if in.checkBinding && r.member(b.Validator) != nil {
-			r.member(b.Validator).foreign = b.Network
+			r.member(b.Validator).otherNetwork = b.Network
 			out.entries = true
 		}
 		return out
 	}
-	var fresh []*stamp // in slots that were empty
+	var fresh []*wireForm // in slots that were empty
 	if in.takeBinding && b.beats(r.bindings[b.Validator]) {
 		_, out.serial = r.remembered[b.Validator]
 		out.stored, out.entries = true, r.member(b.Validator) != nil
 		if !out.serial && r.bindings[b.Validator] == nil {
-			fresh = append(fresh, &b.stamp)
+			fresh = append(fresh, &b.wireForm)
 		}
 		r.putBinding(b)
 	}
 	if in.takeCard && c.peer != r.self && c.beats(r.cards[c.peer]) {
 		out.stored, out.entries = true, out.entries || r.needed[c.peer] > 0
 		if r.needed[c.peer] == 0 && r.cards[c.peer] == nil {
-			fresh = append(fresh, &c.stamp)
+			fresh = append(fresh, &c.wireForm)
 		}
 		r.putCard(c)
 	}
@@ -165,7 +177,7 @@ func (r *Registry) apply(in *arrival, firstHand bool) (out outcome) {
 }
 
 // announce makes a held statement news.
-func (r *Registry) announce(s *stamp) {
+func (r *Registry) announce(s *wireForm) {
 	r.changes++
 	s.change = r.changes
 	r.held[s.id()] = struct{}{}
@@ -175,7 +187,7 @@ func (r *Registry) putBinding(b *signedBinding) {
 	key, old := b.Validator, r.bindings[b.Validator]
 	r.dropBinding(key)
 	r.bindings[key] = b
-	r.announce(&b.stamp)
+	r.announce(&b.wireForm)
 	if _, ok := r.remembered[key]; !ok {
 		r.outside.add(slot{key: key}, len(b.data))
 	}
@@ -199,13 +211,13 @@ func (r *Registry) putCard(c *card) {
 	if old := r.cards[c.peer]; old != nil {
 		// A binding that no card carries any longer must travel by itself.
 		if b := r.bindings[old.key]; old.carries(b) && !c.carries(b) {
-			r.announce(&b.stamp)
+			r.announce(&b.wireForm)
 		}
 	}
 	r.dropCard(c.peer)
 	r.cards[c.peer] = c
-	r.announce(&c.stamp)
-	r.fileCard(c.peer)
+	r.announce(&c.wireForm)
+	r.cacheCard(c.peer)
 }
 
 func (r *Registry) dropCard(id peer.ID) {

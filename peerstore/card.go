@@ -26,8 +26,8 @@ const (
 
 const cardTag = "\xfffoggara/card/1"
 
-// stamp is what a card and a binding need in order to be held and passed on.
-type stamp struct {
+// wireForm is what a card and a binding need in order to be held and passed on.
+type wireForm struct {
 	data []byte // the wire form
 	// hash covers the signed part only, since anyone can alter some signatures.
 	hash    [sha256.Size]byte
@@ -36,12 +36,16 @@ type stamp struct {
 	change uint64
 }
 
-func (s *stamp) id() statement.ID { return statement.ID(s.hash[:statement.IDSize]) }
+func (s *wireForm) id() statement.ID { return statement.ID(s.hash[:statement.IDSize]) }
+
+func (s *wireForm) statement(signer peer.ID) statement.Statement {
+	return statement.Statement{ID: s.id(), Key: s.keyHash, Peer: signer, Data: s.data}
+}
 
 // signedBinding is a parsed binding that may not be verified yet.
 type signedBinding struct {
 	Binding
-	stamp
+	wireForm
 }
 
 func parseBinding(data []byte) (*signedBinding, error) {
@@ -49,7 +53,7 @@ func parseBinding(data []byte) (*signedBinding, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &signedBinding{*b, stamp{data: bytes.Clone(data), hash: sha256.Sum256(signed), keyHash: hashKey(b.Validator)}}, nil
+	return &signedBinding{*b, wireForm{data: bytes.Clone(data), hash: sha256.Sum256(signed), keyHash: hashKey(b.Validator)}}, nil
 }
 
 func (b *signedBinding) verify() error {
@@ -74,7 +78,7 @@ func (b *signedBinding) beats(other *signedBinding) bool {
 
 // card is a parsed card that may not be verified yet.
 type card struct {
-	stamp
+	wireForm
 	network            string
 	peer               peer.ID
 	key                Key
@@ -123,11 +127,11 @@ func parseCard(data []byte) (*card, error) {
 		return nil, err
 	}
 	c, err := parseCardBody(outer.Body)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidCard, err)
+	if err == nil {
+		// Encoding it again drops whatever a relay put beside the signed body.
+		c.data, err = proto.Marshal(outer)
 	}
-	// Encoding it again drops whatever a relay put beside the signed body.
-	if c.data, err = proto.Marshal(outer); err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidCard, err)
 	}
 	return c, nil

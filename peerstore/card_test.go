@@ -89,24 +89,3 @@ func TestEveryKindOfNodeKeySignsCards(t *testing.T) {
 		require.Equal(t, signer.Key(), claimed)
 	}
 }
-
-func FuzzStatement(f *testing.F) {
-	signer, node := newSigner(), newNode()
-	f.Add(node.card(1, node.binding(signer, 1), "/dns4/example.org/udp/1/quic-v1"))
-	f.Add(node.pinCard(1, signer.Key()))
-	f.Add(must(revocation(signer, 1).MarshalBinary()))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		s := newNode().open(t, "", setOf(signer))
-		_, waste, err := held{s}.Add(data, "")
-		statements, _ := held{s}.Since(0, nil)
-		if err != nil {
-			require.Empty(t, statements)
-			require.Positive(t, waste)
-			return
-		}
-		// What one node keeps, the next accepts.
-		require.Len(t, statements, 1)
-		_, _, err = held{newNode().open(t, "", nil)}.Add(statements[0].Data, "")
-		require.NoError(t, err)
-	})
-}

@@ -2,6 +2,7 @@ package peerstore
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -49,7 +50,7 @@ func (s *Store) saveWithin(d time.Duration) {
 	}
 	s.setAlarm(&s.saveAlarm, d, func() {
 		s.savedAt = time.Now()
-		s.saves.Go(func() { _ = s.save() }) // a failure becomes a warning, and is retried
+		s.tasks.Go(func(context.Context) { _ = s.save() }) // a failure becomes a warning, and is retried
 	})
 }
 
@@ -79,7 +80,7 @@ func (s *Store) save() error {
 		if s.saveErr = err; err != nil {
 			log.Error(err)
 		}
-		s.supersede()
+		s.endView()
 	}
 	return err
 }

@@ -91,8 +91,8 @@ func (r *Registry) resolve(m *member, now time.Time) Entry {
 	b := r.bindings[m.Key]
 	switch {
 	case e.Pinned:
-	case b == nil && m.foreign != "":
-		e.Reason = fmt.Sprintf("no binding for this network: it has one for another network, %q", m.foreign)
+	case b == nil && m.otherNetwork != "":
+		e.Reason = fmt.Sprintf("no binding for this network: it has one for another network, %q", m.otherNetwork)
 		return e
 	case b == nil:
 		e.Reason = "no binding known"
@@ -124,8 +124,8 @@ func (r *Registry) resolve(m *member, now time.Time) Entry {
 	return e
 }
 
-// standing returns nil if this node, given that it claims key, speaks for it.
-func (r *Registry) standing(key Key, now time.Time) (expiry time.Time, err error) {
+// checkClaim returns nil if this node, given that it claims key, speaks for it.
+func (r *Registry) checkClaim(key Key, now time.Time) (expiry time.Time, err error) {
 	if m := r.member(key); m != nil && m.Peer == r.self {
 		return expiry, nil
 	} else if m != nil && m.Peer != "" {

@@ -28,7 +28,7 @@ type countedScheme struct{ ed25519Scheme }
 
 var verifications atomic.Int64
 
-func init() { mustRegister(countedScheme{}) }
+func init() { schemes["counted"] = countedScheme{} }
 
 func (countedScheme) Name() string { return "counted" }
 
@@ -141,4 +141,58 @@ func isClosed(c <-chan struct{}) bool {
 	default:
 		return false
 	}
+}
+
+func warnings(s *Store) string { return strings.Join(s.View().Warnings(), "\n") }
+
+func feed(t *testing.T, r *Registry, statements ...[]byte) {
+	t.Helper()
+	for _, data := range statements {
+		if b := new(Binding); b.UnmarshalBinary(data) == nil {
+			require.NoError(t, r.AddBinding(b))
+		} else {
+			give(t, r, data)
+		}
+	}
+}
+
+func seeds() uint64 {
+	if testing.Short() {
+		return 10
+	}
+	return 60
+}
+
+// randomStatements returns a set and statements in which a few keys and peers clash in every way.
+func randomStatements(rng *rand.Rand) (set []Validator, statements [][]byte) {
+	var signers []*PrivateKey
+	var nodes []testNode
+	for range 4 {
+		seed := fmt.Appendf(nil, "%032x", rng.Uint64())
+		signers, nodes = append(signers, must(NewPrivateKey(Ed25519, seed))), append(nodes, seededNode(rng))
+	}
+	set = setOf(signers[:3]...)
+	for i := range set {
+		if rng.IntN(3) == 0 {
+			set[i].Peer = nodes[rng.IntN(4)].id
+		}
+	}
+	for range 14 {
+		signer, node := signers[rng.IntN(4)], nodes[rng.IntN(4)]
+		b := Binding{Peer: node.id, Serial: rng.Uint64N(4)}
+		if rng.IntN(4) == 0 {
+			b.Expiry = epoch
+		}
+		switch rng.IntN(8) {
+		case 0:
+			statements = append(statements, must(revocation(signer, b.Serial).MarshalBinary()))
+		case 1:
+			statements = append(statements, must(signed(signer, b).MarshalBinary()))
+		case 2:
+			statements = append(statements, node.pinCard(rng.Uint64N(4), signer.Key()))
+		default:
+			statements = append(statements, node.card(rng.Uint64N(4), signed(signer, b), fmt.Sprintf("/ip4/192.0.2.1/tcp/%d", rng.IntN(99))))
+		}
+	}
+	return set, statements
 }

@@ -118,12 +118,8 @@ func (k Key) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
 
 // UnmarshalText reads what ParseKey does. Empty text gives the zero Key.
 func (k *Key) UnmarshalText(text []byte) error {
-	if len(text) == 0 {
-		*k = Key{}
-		return nil
-	}
 	parsed, err := ParseKey(string(text))
-	if err != nil {
+	if err != nil && len(text) > 0 {
 		return err
 	}
 	*k = parsed

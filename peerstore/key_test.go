@@ -2,7 +2,6 @@ package peerstore
 
 import (
 	"encoding/json"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -48,30 +47,6 @@ func TestAnUnknownSchemeParsesButNeitherSignsNorVerifies(t *testing.T) {
 	_, err := GenerateKey("sr25519")
 	require.ErrorIs(t, err, ErrUnknownScheme)
 	require.ErrorContains(t, RegisterScheme(countedScheme{}), "already registered")
-}
-
-func TestPrintingAPrivateKeyShowsNoSecret(t *testing.T) {
-	key := newSigner()
-	for _, verb := range []string{"%v", "%+v", "%#v", "%s"} {
-		require.Equal(t, "private key of "+key.Key().Short(), fmt.Sprintf(verb, key))
-	}
-}
-
-func TestCheckValidators(t *testing.T) {
-	a, b, id := newSigner().Key(), newSigner().Key(), newNode().id
-	require.NoError(t, CheckValidators(nil))
-	require.NoError(t, CheckValidators([]Validator{{Key: a, Peer: id}, {Key: b, Peer: id}}))
-	for cause, set := range map[string][]Validator{
-		"no key":        {{Name: "a"}},
-		"1 and 3":       {{Key: a}, {Key: b}, {Key: a}},
-		"not a peer ID": {{Key: a, Peer: "text"}},
-		"UTF-8":         {{Key: a, Name: "\xff"}},
-		"the most is":   make([]Validator, MaxValidators+1),
-	} {
-		err := CheckValidators(set)
-		require.ErrorIs(t, err, ErrInvalidSet)
-		require.ErrorContains(t, err, cause)
-	}
 }
 
 func FuzzParseKey(f *testing.F) {

@@ -38,10 +38,10 @@ type Registry struct {
 
 type member struct {
 	Validator
-	keyHash  statement.KeyHash
-	until    time.Time // the end of its grace period; zero while in the set
-	verified peer.ID   // the last peer to complete a hello as this key
-	foreign  string    // another network for which the key signed a binding
+	keyHash      statement.KeyHash
+	until        time.Time // the end of its grace period; zero while in the set
+	verified     peer.ID   // the last peer to complete a hello as this key
+	otherNetwork string    // another network for which the key signed a binding
 }
 
 // NewRegistry returns a registry with an empty validator set. A key that
@@ -138,7 +138,7 @@ func (r *Registry) setMembers(set []Validator, leaving []member, now time.Time) 
 		if b := c.binding; b != nil && r.member(c.key) != nil && b.beats(r.bindings[c.key]) {
 			r.putBinding(b)
 		}
-		r.fileCard(id)
+		r.cacheCard(id)
 	}
 	r.trim()
 }
@@ -163,21 +163,14 @@ func (r *Registry) need(id peer.ID, delta int) {
 	if r.needed[id] += delta; r.needed[id] == 0 {
 		delete(r.needed, id)
 	}
-	r.fileCard(id)
+	r.cacheCard(id)
 }
 
 // AddCard verifies and takes in a card, and returns its peer and the key that
 // it claims. An old card is no error. The claim alone proves nothing: Entries
 // says who speaks for a key.
 func (r *Registry) AddCard(data []byte) (peer.ID, Key, error) {
-	in, err := parseArrival(data, false)
-	if err == nil {
-		err = r.add(in)
-	}
-	if err != nil {
-		return "", Key{}, err
-	}
-	return in.card.peer, in.card.key, nil
+	return addCard(data, r.add)
 }
 
 // AddBinding verifies and takes in a binding or a revocation. An old one is no

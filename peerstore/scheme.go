@@ -1,6 +1,7 @@
 package peerstore
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -50,7 +51,7 @@ type SigningScheme interface {
 
 var (
 	schemesMu sync.RWMutex
-	schemes   = map[string]Scheme{}
+	schemes   = map[string]Scheme{Ed25519: ed25519Scheme{}, Secp256k1: secp256k1Scheme{}, BLS12381: blsScheme{}, MLDSA65: mldsaScheme{}}
 )
 
 // RegisterScheme adds a scheme for the whole process. Call it before any key
@@ -67,13 +68,6 @@ func RegisterScheme(s Scheme) error {
 	}
 	schemes[name] = s
 	return nil
-}
-
-// mustRegister is for the built-in schemes.
-func mustRegister(s Scheme) {
-	if err := RegisterScheme(s); err != nil {
-		panic(err)
-	}
 }
 
 // LookupScheme returns the registered scheme of that name.
@@ -98,6 +92,20 @@ func unknownScheme(name string) error {
 func checkSchemeName(name string) error {
 	if name == "" || len(name) > maxSchemeName || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
 		return fmt.Errorf("scheme name %.40q must be 1 to %d of a-z, 0-9, '-' and '_'", name, maxSchemeName)
+	}
+	return nil
+}
+
+func randomSeed(size int) ([]byte, error) {
+	seed := make([]byte, size)
+	_, err := rand.Read(seed)
+	return seed, err
+}
+
+// checkSize is for a key, a secret or a signature, which what names.
+func checkSize(what string, b []byte, want int) error {
+	if len(b) != want {
+		return fmt.Errorf("%s has %d bytes, want %d", what, len(b), want)
 	}
 	return nil
 }

@@ -8,8 +8,6 @@ import (
 	"github.com/cloudflare/circl/ecc/bls12381"
 )
 
-func init() { mustRegister(blsScheme{}) }
-
 // blsCiphersuite is Ethereum's. circl's sign/bls has only the basic suite, so
 // the scheme is put together from circl's groups.
 const blsCiphersuite = "BLS_SIG_BLS12381G2_XMD:SHA-256_SSWU_RO_POP_"
@@ -30,8 +28,8 @@ func (blsScheme) ParsePublic(public []byte) ([]byte, error) {
 }
 
 func (blsScheme) Verify(public, msg, sig []byte) error {
-	if len(sig) != bls12381.G2SizeCompressed {
-		return fmt.Errorf("it has %d bytes, want %d", len(sig), bls12381.G2SizeCompressed)
+	if err := checkSize("it", sig, bls12381.G2SizeCompressed); err != nil {
+		return err
 	}
 	key, err := blsPoint(public)
 	var point bls12381.G2
@@ -99,8 +97,8 @@ func blsPoint(public []byte) (*bls12381.G1, error) {
 }
 
 func blsScalar(secret []byte) (*bls12381.Scalar, error) {
-	if len(secret) != bls12381.ScalarSize {
-		return nil, fmt.Errorf("the secret has %d bytes, want %d", len(secret), bls12381.ScalarSize)
+	if err := checkSize("the secret", secret, bls12381.ScalarSize); err != nil {
+		return nil, err
 	}
 	var scalar bls12381.Scalar
 	if scalar.UnmarshalBinary(secret) != nil || scalar.IsZero() == 1 {

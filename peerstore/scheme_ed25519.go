@@ -2,11 +2,8 @@ package peerstore
 
 import (
 	"crypto/ed25519"
-	"crypto/rand"
 	"fmt"
 )
-
-func init() { mustRegister(ed25519Scheme{}) }
 
 // ed25519Scheme is pure Ed25519 (RFC 8032). Its secret is the 32-byte seed.
 type ed25519Scheme struct{}
@@ -14,15 +11,12 @@ type ed25519Scheme struct{}
 func (ed25519Scheme) Name() string { return Ed25519 }
 
 func (ed25519Scheme) ParsePublic(public []byte) ([]byte, error) {
-	if len(public) != ed25519.PublicKeySize {
-		return nil, fmt.Errorf("the public key has %d bytes, want %d", len(public), ed25519.PublicKeySize)
-	}
-	return public, nil
+	return public, checkSize("the public key", public, ed25519.PublicKeySize)
 }
 
 func (ed25519Scheme) Verify(public, msg, sig []byte) error {
-	if len(sig) != ed25519.SignatureSize {
-		return fmt.Errorf("it has %d bytes, want %d", len(sig), ed25519.SignatureSize)
+	if err := checkSize("it", sig, ed25519.SignatureSize); err != nil {
+		return err
 	}
 	if len(public) != ed25519.PublicKeySize || !ed25519.Verify(public, msg, sig) {
 		return ErrBadSignature
@@ -30,11 +24,7 @@ func (ed25519Scheme) Verify(public, msg, sig []byte) error {
 	return nil
 }
 
-func (ed25519Scheme) Generate() ([]byte, error) {
-	seed := make([]byte, ed25519.SeedSize)
-	_, err := rand.Read(seed)
-	return seed, err
-}
+func (ed25519Scheme) Generate() ([]byte, error) { return randomSeed(ed25519.SeedSize) }
 
 func (ed25519Scheme) Public(secret []byte) ([]byte, error) {
 	key, err := ed25519FromSeed(secret)

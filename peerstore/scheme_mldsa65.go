@@ -2,15 +2,12 @@ package peerstore
 
 import (
 	"bytes"
-	"crypto/rand"
 	"crypto/sha3"
 	"errors"
 	"fmt"
 
 	"github.com/cloudflare/circl/sign/mldsa/mldsa65"
 )
-
-func init() { mustRegister(mldsaScheme{}) }
 
 // mldsaScheme is pure ML-DSA-65 (FIPS 204) with an empty context. Its secret
 // is the 32-byte seed or, for files that kept no seed, the expanded key.
@@ -19,15 +16,12 @@ type mldsaScheme struct{}
 func (mldsaScheme) Name() string { return MLDSA65 }
 
 func (mldsaScheme) ParsePublic(public []byte) ([]byte, error) {
-	if len(public) != mldsa65.PublicKeySize {
-		return nil, fmt.Errorf("the public key has %d bytes, want %d", len(public), mldsa65.PublicKeySize)
-	}
-	return public, nil
+	return public, checkSize("the public key", public, mldsa65.PublicKeySize)
 }
 
 func (mldsaScheme) Verify(public, msg, sig []byte) error {
-	if len(sig) != mldsa65.SignatureSize {
-		return fmt.Errorf("it has %d bytes, want %d", len(sig), mldsa65.SignatureSize)
+	if err := checkSize("it", sig, mldsa65.SignatureSize); err != nil {
+		return err
 	}
 	var key mldsa65.PublicKey
 	if key.UnmarshalBinary(public) != nil || !mldsa65.Verify(&key, msg, nil, sig) {
@@ -36,11 +30,7 @@ func (mldsaScheme) Verify(public, msg, sig []byte) error {
 	return nil
 }
 
-func (mldsaScheme) Generate() ([]byte, error) {
-	seed := make([]byte, mldsa65.SeedSize)
-	_, err := rand.Read(seed)
-	return seed, err
-}
+func (mldsaScheme) Generate() ([]byte, error) { return randomSeed(mldsa65.SeedSize) }
 
 func (mldsaScheme) Public(secret []byte) ([]byte, error) {
 	public, _, err := mldsaFromSecret(secret)

@@ -9,8 +9,6 @@ import (
 	"github.com/decred/dcrd/dcrec/secp256k1/v4/ecdsa"
 )
 
-func init() { mustRegister(secp256k1Scheme{}) }
-
 // secp256k1Scheme is ECDSA over the SHA-256 of the message. Its secret is the
 // 32-byte scalar, and its canonical public key is the compressed point.
 type secp256k1Scheme struct{}
@@ -83,8 +81,8 @@ func (secp256k1Scheme) Sign(secret, msg []byte) ([]byte, error) {
 }
 
 func secp256k1FromSecret(secret []byte) (*secp256k1.PrivateKey, error) {
-	if len(secret) != secp256k1ScalarSize {
-		return nil, fmt.Errorf("the secret has %d bytes, want %d", len(secret), secp256k1ScalarSize)
+	if err := checkSize("the secret", secret, secp256k1ScalarSize); err != nil {
+		return nil, err
 	}
 	var scalar secp256k1.ModNScalar
 	if overflow := scalar.SetByteSlice(secret); overflow || scalar.IsZero() {

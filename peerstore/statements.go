@@ -10,20 +10,19 @@ import (
 	"github.com/foggara/foggara/internal/statement"
 )
 
-// held is the side of a Store that only package membership sees.
+// statementStore is the side of a Store that only package membership sees.
 // statement.Store documents its methods.
-type held struct{ *Store }
+type statementStore struct{ *Store }
 
-func init() {
-	statement.Of = func(store any) statement.Store { return held{store.(*Store)} }
-}
+// statementHandle is an alias, so that the field that embeds it is unexported.
+type statementHandle = statement.Handle
 
 func hashKey(key Key) statement.KeyHash {
 	sum := sha256.Sum256([]byte(key.String()))
 	return statement.KeyHash(binary.BigEndian.Uint64(sum[:]))
 }
 
-func (s held) Interest() statement.Interest {
+func (s statementStore) Interest() statement.Interest {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.interest == nil {
@@ -40,53 +39,43 @@ func (s held) Interest() statement.Interest {
 	return *s.interest
 }
 
-func (s held) Changed() <-chan struct{} {
+func (s statementStore) Changed() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.news == nil {
-		s.news = make(chan struct{})
-	}
-	return s.news
+	return s.news.Next()
 }
 
-func (s *Store) notify() {
-	if s.news != nil {
-		close(s.news)
-		s.news = nil
-	}
-}
-
-func (s held) Since(cursor uint64, keep func(statement.Statement) bool) (statements []statement.Statement, next uint64) {
+func (s statementStore) Since(cursor uint64, keep func(statement.Statement) bool) (statements []statement.Statement, next uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	add := func(st *stamp, id peer.ID) {
-		if one := (statement.Statement{ID: st.id(), Key: st.keyHash, Peer: id, Data: st.data}); keep == nil || keep(one) {
+	add := func(one statement.Statement) {
+		if keep == nil || keep(one) {
 			statements = append(statements, one)
 		}
 	}
 	for _, b := range s.reg.bindings {
 		if b.change >= cursor && !s.reg.cards[b.Peer].carries(b) {
-			add(&b.stamp, "")
+			add(b.statement(""))
 		}
 	}
 	for id, c := range s.reg.cards {
 		if c.change >= cursor {
-			add(&c.stamp, id)
+			add(c.statement(id))
 		}
 	}
 	return statements, s.reg.changes + 1
 }
 
-func (s held) Own() statement.Statement {
+func (s statementStore) Own() statement.Statement {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c := s.reg.cards[s.ID()]; c != nil {
-		return statement.Statement{ID: c.id(), Key: c.keyHash, Peer: c.peer, Data: c.data}
+		return c.statement(c.peer)
 	}
 	return statement.Statement{}
 }
 
-func (s held) Missing(ids []statement.ID) (missing []statement.ID) {
+func (s statementStore) Missing(ids []statement.ID) (missing []statement.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, id := range ids {
@@ -97,7 +86,7 @@ func (s held) Missing(ids []statement.ID) (missing []statement.ID) {
 	return missing
 }
 
-func (s held) Add(data []byte, from peer.ID) (id statement.ID, waste int, err error) {
+func (s statementStore) Add(data []byte, from peer.ID) (id statement.ID, waste int, err error) {
 	in, err := parseArrival(data, len(data) > 0 && data[0] == bindingTag[0])
 	if err != nil {
 		return id, 1, err

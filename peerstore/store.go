@@ -2,6 +2,7 @@ package peerstore
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +16,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/internal/statement"
+	"github.com/foggara/foggara/internal/tasks"
+	"github.com/foggara/foggara/internal/wait"
 )
 
 var log = logging.Logger("foggara/peerstore")
@@ -43,6 +46,7 @@ type Config struct {
 // It does not store which key this node claims: after Open, call SetBinding or
 // ClaimPin.
 type Store struct {
+	statementHandle
 	nodeKey    crypto.PrivKey
 	path       string
 	configured setHash
@@ -51,21 +55,20 @@ type Store struct {
 	// verifyMu lets one arrival be verified at a time. So peers cannot take
 	// more than a core, and one card from many of them is verified once.
 	verifyMu sync.Mutex
-	saveMu   sync.Mutex // held from taking a snapshot until it is on disk
-	saves    sync.WaitGroup
+	saveMu   sync.Mutex   // held from taking a snapshot until it is on disk
+	tasks    *tasks.Group // the saves in the background; cancelled by Close
 
 	mu       sync.Mutex // taken after the other two
 	reg      *Registry
 	own      ownCard
 	replaced *replacement        // nil while the configured set is in force
 	interest *statement.Interest // nil until asked for after a change
-	news     chan struct{}
+	news     wait.Change         // of the statements or the interest
 	dirty    bool
 	savedAt  time.Time
 	saveErr  error
-	closed   bool
 
-	viewAlarm, saveAlarm, twinAlarm alarm
+	viewAlarm, saveAlarm, duplicateAlarm alarm
 }
 
 // replacement is a set given at run time, and the configured set it replaced.
@@ -94,10 +97,11 @@ func Open(cfg Config) (*Store, error) {
 		nodeKey:    cfg.NodeKey,
 		path:       cfg.Path,
 		configured: hashSet(cfg.Validators),
+		tasks:      tasks.New(context.Background()),
 		reg:        NewRegistry(cfg.Network, cmp.Or(cfg.Grace, DefaultGrace)),
 		own:        ownCard{instance: rand.Uint64() | 1},
 	}
-	s.reg.self = self
+	s.reg.self, s.statementHandle = self, statement.NewHandle(statementStore{s})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.load(cfg.Validators, time.Now()); err != nil {
@@ -109,13 +113,13 @@ func Open(cfg Config) (*Store, error) {
 // Close saves what is not yet saved. Views can still be read afterwards.
 func (s *Store) Close() error {
 	s.mu.Lock()
-	again := s.closed
-	s.closed = true
+	again := s.tasks.Cancelled()
+	s.tasks.Cancel()
 	s.viewAlarm.stop()
 	s.saveAlarm.stop()
-	s.twinAlarm.stop()
+	s.duplicateAlarm.stop()
 	s.mu.Unlock()
-	s.saves.Wait()
+	s.tasks.Stop()
 	if again {
 		return nil
 	}
@@ -132,7 +136,7 @@ func (s *Store) ID() peer.ID { return s.reg.self }
 func (s *Store) update(f func(now time.Time) error) error {
 	s.mu.Lock()
 	err := ErrClosed
-	if !s.closed {
+	if !s.tasks.Cancelled() {
 		err = f(time.Now())
 	}
 	s.mu.Unlock()
@@ -175,22 +179,18 @@ func (s *Store) advance(now time.Time) {
 
 func (s *Store) membersChanged() {
 	s.interest = nil
-	s.supersede()
-	s.notify()
+	s.endView()
+	s.news.Notify()
 }
 
 // AddCard verifies and takes in a card, and returns its peer and the key that
 // it claims. A card that is held costs no signature check, and an old one is no
 // error. The claim alone proves nothing: ask the View who speaks for the key.
 func (s *Store) AddCard(card []byte) (peer.ID, Key, error) {
-	in, err := parseArrival(card, false)
-	if err == nil {
-		_, err = s.add(in, true, true)
-	}
-	if err != nil {
-		return "", Key{}, err
-	}
-	return in.card.peer, in.card.key, nil
+	return addCard(card, func(in *arrival) error {
+		_, err := s.add(in, true, true)
+		return err
+	})
 }
 
 // add takes an arrival through its three steps; plan and apply explain the flags.
@@ -212,7 +212,7 @@ func (s *Store) add(in *arrival, prove, firstHand bool) (outcome, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
+	if s.tasks.Cancelled() {
 		return outcome{}, ErrClosed
 	}
 	out := s.reg.apply(in, firstHand)
@@ -226,10 +226,10 @@ func (s *Store) add(in *arrival, prove, firstHand bool) (outcome, error) {
 // applied tells the watchers and the disk about an outcome.
 func (s *Store) applied(out outcome) {
 	if out.entries || out.serial {
-		s.supersede()
+		s.endView()
 	}
 	if out.stored {
-		s.notify()
+		s.news.Notify()
 	}
 	if out.serial && s.renewal() != nil {
 		s.reissue(0)
@@ -247,7 +247,7 @@ func (s *Store) MarkVerified(key Key, id peer.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reg.MarkVerified(key, id, time.Now()) {
-		s.supersede()
+		s.endView()
 	}
 }
 

@@ -17,7 +17,7 @@ const (
 
 var errNoClaim = fmt.Errorf("%w: this node claims no validator key: run foggara bind", ErrNoBinding)
 
-// Self is this node's own standing as a validator.
+// Self is this node's own status as a validator.
 type Self struct {
 	// Key is the key that this node claims, or zero.
 	Key Key
@@ -42,7 +42,7 @@ type View struct {
 // a grace period. Closing the Store does not close it.
 func (v *View) Changed() <-chan struct{} { return v.changed }
 
-// Self returns this node's own standing.
+// Self returns this node's own status.
 func (v *View) Self() Self { return v.self }
 
 // Lookup returns the entry of a key that is in the set or in grace.
@@ -89,7 +89,7 @@ func (s *Store) currentView() *View {
 	v := &View{changed: make(chan struct{}), byKey: s.reg.index, self: Self{Key: s.own.key, Err: errNoClaim}}
 	v.entries, v.byPeer = s.reg.entries(now)
 	if !s.own.key.IsZero() {
-		v.self.Expiry, v.self.Err = s.reg.standing(s.own.key, now)
+		v.self.Expiry, v.self.Err = s.reg.checkClaim(s.own.key, now)
 	}
 	v.warnings = s.warnings(v, now)
 	s.view.Store(v)
@@ -97,9 +97,9 @@ func (s *Store) currentView() *View {
 	return v
 }
 
-// supersede ends the current view. The next is built when it is asked for, so
+// endView ends the current view. The next is built when it is asked for, so
 // a burst of changes costs one rebuild.
-func (s *Store) supersede() {
+func (s *Store) endView() {
 	if v := s.view.Swap(nil); v != nil {
 		close(v.changed)
 	}
@@ -130,7 +130,7 @@ func (s *Store) warnings(v *View, now time.Time) (out []string) {
 	if expiring > 0 {
 		out = append(out, fmt.Sprintf("the binding of validator %s expires at %s (%d in all within 7 days)", first.Key.Short(), formatTime(first.Expiry), expiring))
 	}
-	if now.Before(s.own.twinUntil) {
+	if now.Before(s.own.duplicateUntil) {
 		out = append(out, "another node signed a card with this node's key: a duplicate runs from a copy of this home, unless the home was restored and the clock set back")
 	}
 	if s.replaced != nil && s.replaced.base != s.configured {
@@ -155,7 +155,7 @@ func (s *Store) nextDeadline(v *View, now time.Time) (next time.Time) {
 			consider(t.Add(-expiryWarning))
 		}
 	}
-	consider(s.own.twinUntil)
+	consider(s.own.duplicateUntil)
 	expiry(v.self.Expiry)
 	for i := range v.entries {
 		expiry(v.entries[i].Expiry)
@@ -175,7 +175,7 @@ func (s *Store) wakeAt(t time.Time) {
 			s.wakeAt(t)
 		} else {
 			s.advance(now)
-			s.supersede()
+			s.endView()
 		}
 	})
 }

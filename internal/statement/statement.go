@@ -72,6 +72,14 @@ type Store interface {
 	Add(data []byte, from peer.ID) (id ID, waste int, err error)
 }
 
-// Of returns the statements of a *peerstore.Store. Package peerstore sets it,
-// since this package cannot import that one.
-var Of func(store any) Store
+// Handle lets a public type carry a Store without showing it: embedded under an
+// unexported name, it adds only an unexported method, which Of calls.
+type Handle struct{ store Store }
+
+// NewHandle returns a Handle for store.
+func NewHandle(store Store) Handle { return Handle{store} }
+
+func (h Handle) statements() Store { return h.store }
+
+// Of returns the statements of a type that embeds a Handle, as peerstore.Store does.
+func Of(holder interface{ statements() Store }) Store { return holder.statements() }

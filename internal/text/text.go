@@ -4,12 +4,16 @@ package text
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
+	"io"
+	"os"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Clean returns s as one line that a terminal or a log shows literally:
@@ -29,30 +33,23 @@ func Clean(s string) string {
 	return out.String()
 }
 
+// ReadFile returns at most limit+1 bytes of a file, so that the caller can
+// tell one that is too large, or endless, without holding it.
+func ReadFile(path string, limit int) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, int64(limit)+1))
+}
+
 // Decode returns a text file as UTF-8 with LF line ends and no byte order
 // mark. It reads UTF-16 when a mark says so.
 func Decode(b []byte) ([]byte, error) {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(b, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(b, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	}
-	if order != nil {
-		if len(b)%2 != 0 {
-			return nil, errors.New("the file is UTF-16 and cut short: save it as UTF-8")
-		}
-		units := make([]uint16, len(b)/2)
-		for i := range units {
-			units[i] = order.Uint16(b[2*i:])
-		}
-		b = []byte(string(utf16.Decode(units)))
-	}
-	if !utf8.Valid(b) || bytes.IndexByte(b, 0) >= 0 {
+	b, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), b)
+	if err != nil {
 		return nil, errors.New("the file is not UTF-8 text: save it as UTF-8")
 	}
-	b = bytes.TrimPrefix(b, []byte("\ufeff"))
-	b = bytes.ReplaceAll(b, []byte("\r\n"), []byte("\n"))
-	return bytes.ReplaceAll(b, []byte("\r"), []byte("\n")), nil
+	return bytes.ReplaceAll(bytes.ReplaceAll(b, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n")), nil
 }

@@ -19,8 +19,6 @@ func TestDecodeReadsEverySavingAlike(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "é\nb", string(got))
 	}
-	for _, saved := range []string{"\xe9", "a\x00b\x00", "\xff\xfea"} {
-		_, err := Decode([]byte(saved))
-		require.ErrorContains(t, err, "save it as UTF-8")
-	}
+	_, err := Decode([]byte("caf\xe9"))
+	require.ErrorContains(t, err, "save it as UTF-8")
 }

@@ -2,6 +2,7 @@ package tomlfile
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,16 +10,25 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// indexer walks a document that the decoder has accepted.
+// indexer walks a document before it is decoded, and stops at the first key
+// that has no place. The decoder's strict mode takes quadratic time for that.
 type indexer struct {
 	file     *File
+	root     reflect.Type
 	newlines []int          // offsets, ascending
 	arrays   map[string]int // how many tables each array of tables has so far
 }
 
-// index records the line of every key and array element.
-func (f *File) index(data []byte) error {
-	x := indexer{file: f, arrays: map[string]int{}}
+// place is where a value stands: its path for File, and that path's keys as written.
+type place struct {
+	path string
+	key  []string
+	line int
+}
+
+// index records the line of every key and array element. It leaves bad syntax to the decoder.
+func (f *File) index(data []byte, root reflect.Type) (err error) {
+	x := indexer{file: f, root: root, arrays: map[string]int{}}
 	for i, b := range data {
 		if b == '\n' {
 			x.newlines = append(x.newlines, i)
@@ -26,66 +36,68 @@ func (f *File) index(data []byte) error {
 	}
 	var p unstable.Parser
 	p.Reset(data)
-	table := ""
-	for p.NextExpression() {
-		switch n := p.Expression(); n.Kind {
-		case unstable.KeyValue:
-			if err := x.keyValue(table, n); err != nil {
-				return err
-			}
-		case unstable.Table, unstable.ArrayTable:
-			var line int
-			table, line = x.path("", n)
-			if n.Kind == unstable.ArrayTable {
-				x.arrays[table]++
-				table = join(table, strconv.Itoa(x.arrays[table]-1))
-			}
-			f.lines[table] = line
+	var table place
+	for err == nil && p.NextExpression() {
+		n := p.Expression()
+		if n.Kind == unstable.KeyValue {
+			err = x.keyValue(table, n)
+			continue
 		}
+		if table, err = x.descend(place{}, n); n.Kind == unstable.ArrayTable {
+			x.arrays[table.path]++
+			table.path = join(table.path, strconv.Itoa(x.arrays[table.path]-1))
+		}
+		f.lines[table.path] = table.line
 	}
-	return p.Error()
+	return err
 }
 
-// path returns the full path and the line of n's key.
-func (x *indexer) path(path string, n *unstable.Node) (string, int) {
-	line := 0
+// descend returns the place of n's key inside at.
+func (x *indexer) descend(at place, n *unstable.Node) (place, error) {
 	for parts := n.Key(); parts.Next(); {
-		if count := x.arrays[path]; count > 0 {
-			path = join(path, strconv.Itoa(count-1))
+		if count := x.arrays[at.path]; count > 0 {
+			at.path = join(at.path, strconv.Itoa(count-1))
 		}
-		path = join(path, strings.ToLower(string(parts.Node().Data)))
-		line = x.line(parts.Node())
+		part := string(parts.Node().Data)
+		at = place{join(at.path, strings.ToLower(part)), append(slices.Clip(at.key), part), x.line(parts.Node())}
+		if err := checkKey(x.root, at.key); err != nil {
+			return at, x.file.at(at.line, err)
+		}
 	}
-	return path, line
+	return at, nil
 }
 
-func (x *indexer) keyValue(table string, n *unstable.Node) error {
-	path, line := x.path(table, n)
+func (x *indexer) keyValue(table place, n *unstable.Node) error {
+	at, err := x.descend(table, n)
+	if err != nil {
+		return err
+	}
 	// The decoder ignores letter case, and would let the later spelling win.
-	if first, ok := x.file.lines[path]; ok {
-		return x.file.at(line, fmt.Errorf("%s is already set on line %d: remove one of them", path, first))
+	if first, ok := x.file.lines[at.path]; ok {
+		return x.file.at(at.line, fmt.Errorf("%s is already set on line %d: remove one of them", at.path, first))
 	}
-	x.file.lines[path] = line
-	return x.value(path, n.Value())
+	return x.value(at, n.Value())
 }
 
-func (x *indexer) value(path string, n *unstable.Node) error {
-	for i, children := 0, n.Children(); children.Next(); i++ {
-		var err error
-		if child := children.Node(); child.Kind == unstable.KeyValue {
-			err = x.keyValue(path, child)
+func (x *indexer) value(at place, n *unstable.Node) (err error) {
+	x.file.lines[at.path] = at.line
+	if t, _ := resolve(x.root, at.key); n.Kind == unstable.Integer {
+		if err := checkInteger(t, string(n.Data)); err != nil {
+			return x.file.at(at.line, err)
+		}
+	}
+	for i, children := 0, n.Children(); err == nil && children.Next(); i++ {
+		child, element := children.Node(), place{join(at.path, strconv.Itoa(i)), at.key, at.line}
+		if child.Raw.Length > 0 {
+			element.line = x.line(child)
+		}
+		if child.Kind == unstable.KeyValue {
+			err = x.keyValue(at, child)
 		} else {
-			element := join(path, strconv.Itoa(i))
-			if child.Raw.Length > 0 {
-				x.file.lines[element] = x.line(child)
-			}
 			err = x.value(element, child)
 		}
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	return err
 }
 
 func (x *indexer) line(n *unstable.Node) int {

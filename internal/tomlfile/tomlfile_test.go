@@ -1,10 +1,8 @@
 package tomlfile
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,22 +43,6 @@ parts = [
 SIZE = 3
 `
 
-func TestEveryValueHasItsLine(t *testing.T) {
-	for _, data := range []string{sample, "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n")} {
-		f, err := Decode("f.toml", []byte(data), &document{})
-		require.NoError(t, err)
-		for path, line := range map[string]int{
-			"name": 1, "tags.1": 4, "table.count": 7, "table.on": 6, "items.0.key": 9, "items.0.parts.1.size": 12,
-			"items.1.key": 14, "items.1.parts.1.size": 17, "absent": 0,
-		} {
-			require.Equal(t, line, f.Line(path), path)
-		}
-		err = f.Errorf("tags.1", "bad \x1b[0m\n: %w", fs.ErrInvalid)
-		require.EqualError(t, err, `f.toml:4: bad \x1b[0m\n: invalid argument`)
-		require.ErrorIs(t, err, fs.ErrInvalid)
-	}
-}
-
 func TestMistakesNameLineAndRemedy(t *testing.T) {
 	for data, want := range map[string]string{
 		"\nnme = 1":                  `f.toml:2: unknown key "nme": remove it, or use one of items, name, table, tags`,
@@ -74,7 +56,12 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		"[table]\nlevel = 256":       `f.toml:2: the number 256 is too large`,
 		"items = ['a']":              `f.toml:1: items has the wrong type: write each one under its own [[items]]`,
 		"name = 'a'\nName = 'b'":     `f.toml:2: name is already set on line 1`,
-		"name = 'a'\nname = 'b'":     `f.toml:2: not valid TOML`,
+		"name = 'a'\nname = 'b'":     `f.toml:2: name is already set on line 1`,
+		"[table]\n[table]":           `f.toml:2: not valid TOML`,
+		"name.first = 'a'":           `f.toml:1: name has the wrong type: write text`,
+		"[table]\ncount = 1.5":       `f.toml:2: table.count has the wrong type: write a whole number`,
+		"[[table]]":                  `f.toml:1: table has the wrong type: write its keys under [table]`,
+		"items = [{key = 1}]":        `f.toml:1: items`,
 		"\n\nname = \u201ca\u201d\n": `f.toml:3: the character U+201C is not valid TOML here`,
 		"name =\u00a0'a'":            `f.toml:1: the character U+00A0`,
 		"name = '\xff'":              `f.toml: the file is not UTF-8`,

@@ -53,15 +53,12 @@ func parseValue(reading keytext.Reading, scheme string) (*contents, error) {
 		return nil, fmt.Errorf("%w (%s)", ErrNeedScheme, strings.Join(peerstore.Schemes(), ", "))
 	case len(b) == secretSize:
 		return &contents{format: format, scheme: scheme, secret: b}, nil
-	case isLibp2p(b):
-		return parseLibp2p(b)
-	case len(b) == ed25519.PrivateKeySize && (scheme == "" || scheme == peerstore.Ed25519):
-		found := &contents{format: format, scheme: peerstore.Ed25519}
-		found.setSecret(b)
-		return found, nil
 	}
-	if found, err := parseDER(b, format); !errors.Is(err, errNotDER) {
+	if found, err := parseBinary(b, format); !errors.Is(err, errOtherKind) {
 		return found, err
+	}
+	if len(b) == ed25519.PrivateKeySize && (scheme == "" || scheme == peerstore.Ed25519) {
+		return withSecret(format, peerstore.Ed25519, b), nil
 	}
 	if sized := keytext.PublicScheme(len(b)); isHex && sized != "" && (scheme == "" || scheme == sized) {
 		return &contents{format: format, scheme: sized, publics: [][]byte{b}}, nil

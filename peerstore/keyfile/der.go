@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
-	"errors"
 
 	"github.com/foggara/foggara/peerstore"
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -19,7 +18,7 @@ var (
 	oidSecp256k1 = asn1.ObjectIdentifier{1, 3, 132, 0, 10}
 	oidMLDSA65   = asn1.ObjectIdentifier{2, 16, 840, 1, 101, 3, 4, 3, 18}
 
-	errNotDER = errors.New("not a key in DER")
+	errAlgorithm = malformed("its algorithm is not Ed25519, ML-DSA-65 or the named curve secp256k1")
 )
 
 // pkcs8 is OneAsymmetricKey of RFC 5958.
@@ -76,7 +75,7 @@ func parseDER(der []byte, wrapper string) (*contents, error) {
 	case unmarshal(der, &public):
 		scheme := schemeOf(public.Algorithm)
 		if scheme == "" {
-			return nil, errAlgorithm()
+			return nil, errAlgorithm
 		}
 		return &contents{format: wrapper + ", public key", scheme: scheme, publics: [][]byte{public.Public.Bytes}}, nil
 	case unmarshal(der, &encrypted):
@@ -85,7 +84,7 @@ func parseDER(der []byte, wrapper string) (*contents, error) {
 	if key, err := x509.ParsePKCS1PrivateKey(der); err == nil {
 		return nodeOnly(key, nil)
 	}
-	return nil, errNotDER
+	return nil, errOtherKind
 }
 
 func schemeOf(algorithm pkix.AlgorithmIdentifier) string {
@@ -144,23 +143,19 @@ func (c *contents) setSEC1(key sec1) {
 
 // nodeOnly takes the result of one of crypto/x509's parsers.
 func nodeOnly(key any, err error) (*contents, error) {
-	if err != nil {
-		return nil, errAlgorithm()
+	var private crypto.PrivKey
+	if err == nil {
+		private, _, err = crypto.KeyPairFromStdKey(key)
 	}
-	private, _, err := crypto.KeyPairFromStdKey(key)
 	if err != nil {
-		return nil, errAlgorithm()
+		return nil, errAlgorithm
 	}
 	// libp2p checks a key's strength only when it reads one.
 	wire, err := crypto.MarshalPrivateKey(private)
 	if err != nil {
-		return nil, errAlgorithm()
+		return nil, errAlgorithm
 	}
 	return parseLibp2p(wire)
-}
-
-func errAlgorithm() error {
-	return malformed("its algorithm is not Ed25519, ML-DSA-65 or the named curve secp256k1")
 }
 
 // marshalPKCS8 returns nil for a scheme that has no PKCS#8 form.

@@ -63,7 +63,5 @@ func parseSolana(data []byte) (*contents, error) {
 	if json.Unmarshal(data, &pair) != nil || len(pair) != ed25519.PrivateKeySize {
 		return nil, malformed("a Solana keypair is a JSON array of 64 numbers from 0 to 255, and this is not")
 	}
-	found := &contents{format: "Solana keypair", scheme: peerstore.Ed25519}
-	found.setSecret(pair)
-	return found, nil
+	return withSecret("Solana keypair", peerstore.Ed25519, pair), nil
 }

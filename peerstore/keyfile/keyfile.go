@@ -38,6 +38,9 @@ var (
 	ErrNeedScheme = errors.New("a bare 32-byte secret does not show its scheme: name it with --scheme")
 	// ErrPublicOnly is returned when a private key is needed and the file has none.
 	ErrPublicOnly = errors.New("the file holds only a public key")
+
+	// errOtherKind is how a parser says that the next one should try.
+	errOtherKind = errors.New("another kind of file")
 )
 
 // File is what a key file holds.
@@ -123,7 +126,7 @@ func Save(path string, key *peerstore.PrivateKey) error {
 }
 
 func load[T any](path string, parse func([]byte) (T, error)) (key T, err error) {
-	data, err := keytext.ReadFile(path, MaxSize)
+	data, err := text.ReadFile(path, MaxSize)
 	if err != nil {
 		return key, fmt.Errorf("reading the key file: %w", err)
 	}
@@ -141,6 +144,12 @@ type contents struct {
 	publics [][]byte // every copy of the public key in the file
 	// nodeOnly, in place of the above, is a key that no validator scheme takes.
 	nodeOnly crypto.PrivKey
+}
+
+func withSecret(format, scheme string, secret []byte) *contents {
+	found := &contents{format: format, scheme: scheme}
+	found.setSecret(secret)
+	return found
 }
 
 // setSecret takes ed25519's usual 64 bytes as a seed and a public key.
@@ -186,13 +195,10 @@ func recognise(data []byte, scheme string) (*contents, error) {
 	if len(data) > MaxSize {
 		return nil, malformed("it is larger than %d KiB", MaxSize>>10)
 	}
-	if isLibp2p(data) {
-		return parseLibp2p(data)
-	}
 	if bytes.HasPrefix(data, []byte("age-encryption.org/")) || bytes.HasPrefix(data, []byte("Salted__")) {
 		return nil, ErrEncrypted
 	}
-	if found, err := parseDER(data, "DER"); !errors.Is(err, errNotDER) {
+	if found, err := parseBinary(data, "DER"); !errors.Is(err, errOtherKind) {
 		return found, err
 	}
 	data, err := text.Decode(data)
@@ -212,6 +218,14 @@ func recognise(data []byte, scheme string) (*contents, error) {
 		return nil, malformed("%w", keytext.ErrBeforeJSON)
 	}
 	return parseBare(string(data), scheme)
+}
+
+// parseBinary reads a libp2p key or DER. wrapper names what held the bytes.
+func parseBinary(data []byte, wrapper string) (*contents, error) {
+	if found, err := parseLibp2p(data); !errors.Is(err, errOtherKind) {
+		return found, err
+	}
+	return parseDER(data, wrapper)
 }
 
 const knownFormats = "give a CometBFT key, a Solana keypair, PEM, a libp2p key or hex"

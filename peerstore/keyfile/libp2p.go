@@ -9,20 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// isLibp2p reports whether data is exactly libp2p's key message: a type, then
+// parseLibp2p reads data if it is exactly libp2p's key message: a type, then
 // the key's bytes. Private and public keys share that layout.
-func isLibp2p(data []byte) bool {
-	if len(data) < 4 || data[0] != 0x08 || data[2] != 0x12 {
-		return false
-	}
-	var message pb.PrivateKey
-	return proto.Unmarshal(data, &message) == nil && len(message.ProtoReflect().GetUnknown()) == 0
-}
-
 func parseLibp2p(data []byte) (*contents, error) {
 	var message pb.PrivateKey
-	if proto.Unmarshal(data, &message) != nil {
-		return nil, malformed("the libp2p key is damaged")
+	if len(data) < 4 || data[0] != 0x08 || data[2] != 0x12 || proto.Unmarshal(data, &message) != nil || len(message.ProtoReflect().GetUnknown()) > 0 {
+		return nil, errOtherKind
 	}
 	found := &contents{format: "libp2p protobuf"}
 	key := message.GetData()

@@ -88,7 +88,7 @@ func parseBlock(block *pem.Block) (*contents, error) {
 		return nil, nil
 	}
 	found, err := parseDER(block.Bytes, "PEM")
-	if errors.Is(err, errNotDER) {
+	if errors.Is(err, errOtherKind) {
 		return nil, malformed("its PEM block is damaged, or is not PKCS#8, SEC1 or a public key")
 	}
 	return found, err

@@ -108,7 +108,7 @@ func (d *document) unwrap() (*document, error) {
 		inner := cmp.Or(d.Result, d.Genesis, d.Consensus)
 		switch {
 		case d.Private != nil:
-			return nil, errKeyFile()
+			return nil, errKeyFile
 		case d.Error != nil && d.Error != "":
 			return nil, malformed("the reply is an error, so fetch it again: %.200s", text.Clean(fmt.Sprint(d.Error)))
 		case len(d.Validators) > 0 || inner == nil:

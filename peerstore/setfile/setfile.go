@@ -28,6 +28,8 @@ var (
 	ErrFormat = errors.New("not a usable validator set")
 	// ErrPartial is returned for a /validators reply that lacks some of its pages.
 	ErrPartial = errors.New("the reply is not the whole validator set")
+
+	errKeyFile = malformed("it is a key file: list the key that foggara key show prints for it")
 )
 
 // tomlLine matches the header of an array of tables or an assignment, but not padded base64.
@@ -35,7 +37,7 @@ var tomlLine = regexp.MustCompile(`(?m)^[ \t]*(\[\[|("[\w.-]+"|[\w.-]+)[ \t]*=[ 
 
 // Load reads the set file at path; see Parse.
 func Load(path, scheme string) ([]peerstore.Validator, error) {
-	data, err := keytext.ReadFile(path, MaxSize)
+	data, err := text.ReadFile(path, MaxSize)
 	if err != nil {
 		return nil, fmt.Errorf("reading the validator set: %w", err)
 	}
@@ -64,7 +66,7 @@ func Parse(data []byte, scheme string) ([]peerstore.Validator, error) {
 	case tomlLine.Match(data):
 		set, err = parseTOML(data)
 	case bytes.Contains(data, []byte("-----BEGIN ")):
-		err = errKeyFile()
+		err = errKeyFile
 	case bytes.HasPrefix(start, []byte("[")):
 		err = malformed("a JSON array is not a set file: list one key per line")
 	case keytext.HasJSON(data):
@@ -90,10 +92,6 @@ func checkSize(validators int) error {
 		return fmt.Errorf("%w: it has more than %d validators", peerstore.ErrInvalidSet, peerstore.MaxValidators)
 	}
 	return nil
-}
-
-func errKeyFile() error {
-	return malformed("it is a key file: list the key that foggara key show prints for it")
 }
 
 func malformed(format string, args ...any) error {

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"strings"
 
@@ -133,14 +132,3 @@ var jsonLine = regexp.MustCompile(`(?m)^[ \t]*(\{\s*"[^"\n]*"\s*:|\[\s*\d+\s*,)`
 
 // HasJSON reports whether some line starts a JSON object or array of numbers.
 func HasJSON(data []byte) bool { return jsonLine.Match(data) }
-
-// ReadFile returns at most limit+1 bytes of a file, so that the caller can
-// tell one that is too large, or endless, without holding it.
-func ReadFile(path string, limit int) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	return io.ReadAll(io.LimitReader(f, int64(limit)+1))
-}

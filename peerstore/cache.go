@@ -1,8 +1,9 @@
 package peerstore
 
 import (
-	"container/list"
+	"math"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
@@ -19,39 +20,33 @@ type slot struct {
 	key  Key
 }
 
-// outsideCache lists the statements that may be evicted, oldest first.
+// outsideCache lists the statements that may be evicted, oldest first, with their sizes.
 type outsideCache struct {
-	order             *list.List // of cached
-	slots             map[slot]*list.Element
+	sizes             *simplelru.LRU[slot, int] // never full: trim evicts
 	bytes             int
 	maxSlots, maxSize int
 }
 
-type cached struct {
-	slot
-	size int
-}
-
 func newOutsideCache() outsideCache {
-	return outsideCache{order: list.New(), slots: map[slot]*list.Element{}, maxSlots: maxOutsideStatements, maxSize: maxOutsideBytes}
+	sizes, _ := simplelru.NewLRU[slot, int](math.MaxInt, nil) // fails only for a size below 1
+	return outsideCache{sizes: sizes, maxSlots: maxOutsideStatements, maxSize: maxOutsideBytes}
 }
 
 func (c *outsideCache) add(s slot, size int) {
-	if c.slots[s] == nil {
-		c.slots[s] = c.order.PushBack(cached{s, size})
+	if !c.sizes.Contains(s) {
+		c.sizes.Add(s, size)
 		c.bytes += size
 	}
 }
 
 func (c *outsideCache) remove(s slot) {
-	if e := c.slots[s]; e != nil {
-		c.bytes -= c.order.Remove(e).(cached).size
-		delete(c.slots, s)
-	}
+	size, _ := c.sizes.Peek(s)
+	c.sizes.Remove(s)
+	c.bytes -= size
 }
 
-// fileCard puts id's card in the cache or takes it out, as the set requires.
-func (r *Registry) fileCard(id peer.ID) {
+// cacheCard puts id's card in the cache or takes it out, as the set requires.
+func (r *Registry) cacheCard(id peer.ID) {
 	if c := r.cards[id]; c != nil && r.needed[id] == 0 && id != r.self {
 		r.outside.add(slot{peer: id}, len(c.data))
 	} else {
@@ -61,8 +56,8 @@ func (r *Registry) fileCard(id peer.ID) {
 
 // trim brings the cache within its bounds, and reports whether it had to.
 func (r *Registry) trim() (evicted bool) {
-	for c := &r.outside; len(c.slots) > c.maxSlots || c.bytes > c.maxSize; evicted = true {
-		if oldest := c.order.Front().Value.(cached).slot; oldest.peer != "" {
+	for c := &r.outside; c.sizes.Len() > c.maxSlots || c.bytes > c.maxSize; evicted = true {
+		if oldest, _, _ := c.sizes.GetOldest(); oldest.peer != "" {
 			r.dropCard(oldest.peer)
 		} else {
 			r.dropBinding(oldest.key)

@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	// twinRetry is how long this node lets a twin's card stand before it tries
-	// its own again, in case the twin has stopped.
-	twinRetry = 5 * time.Minute
-	// maxOutbids is how many cards of its own key a node supersedes per twinRetry.
-	maxOutbids = 4
+	// duplicateRetry is how long this node lets a duplicate's card stand before it tries
+	// its own again, in case the duplicate has stopped.
+	duplicateRetry = 5 * time.Minute
+	// maxReplacements is how many cards of its own key a node supersedes per duplicateRetry.
+	maxReplacements = 4
 )
 
 // ownCard is what this node's card is made from.
@@ -28,10 +28,10 @@ type ownCard struct {
 	instance uint64
 	sequence uint64 // the highest made or heard
 
-	heard     uint64 // the highest sequence of a card that another instance made
-	outbids   int    // since outbidsAt
-	outbidsAt time.Time
-	twinUntil time.Time // the end of the warning
+	heard          uint64 // the highest sequence of a card that another instance made
+	replacements   int    // since replacementsAt
+	replacementsAt time.Time
+	duplicateUntil time.Time // the end of the warning
 }
 
 // SetBinding makes this node claim b's key, and returns once b's serial is
@@ -115,7 +115,7 @@ func (s *Store) SetAddrs(addrs []multiaddr.Multiaddr) {
 	addrs = cardAddrs(addrs)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.closed && !slices.EqualFunc(addrs, s.own.addrs, multiaddr.Multiaddr.Equal) {
+	if !s.tasks.Cancelled() && !slices.EqualFunc(addrs, s.own.addrs, multiaddr.Multiaddr.Equal) {
 		s.own.addrs = addrs
 		s.reissue(0)
 	}
@@ -149,7 +149,7 @@ func cardAddrs(addrs []multiaddr.Multiaddr) []multiaddr.Multiaddr {
 }
 
 // OwnCard returns this node's card in its wire form, or nil if it claims no key.
-func (s *Store) OwnCard() []byte { return slices.Clone(held{s}.Own().Data) }
+func (s *Store) OwnCard() []byte { return slices.Clone(statementStore{s}.Own().Data) }
 
 // issue signs a new card. Its sequence number follows the clock, so it is
 // above the old ones even after the disk was wiped; heardOwn covers the rest.
@@ -193,7 +193,7 @@ func (s *Store) reissue(replaces uint64) {
 // heardOwn handles a card that has this node's key and beats this node's own.
 //
 // It may be from before a wiped disk or a clock set back, and must then be
-// superseded. It may be from a twin that runs from a copy of this home, which
+// superseded. It may be from a duplicate that runs from a copy of this home, which
 // would answer in kind for ever. So the new card names the instance that it
 // replaces, and an instance that reads its own name there gives way.
 func (s *Store) heardOwn(c *card, now time.Time) {
@@ -206,18 +206,18 @@ func (s *Store) heardOwn(c *card, now time.Time) {
 	if own.key.IsZero() {
 		return
 	}
-	own.twinUntil = now.Add(twinRetry + time.Minute)
-	s.supersede()
-	if now.Sub(own.outbidsAt) >= twinRetry {
-		own.outbids, own.outbidsAt = 0, now
+	own.duplicateUntil = now.Add(duplicateRetry + time.Minute)
+	s.endView()
+	if now.Sub(own.replacementsAt) >= duplicateRetry {
+		own.replacements, own.replacementsAt = 0, now
 	}
 	switch {
-	case s.twinAlarm.timer != nil: // it has given way already
-	case c.replaces == own.instance || own.outbids >= maxOutbids:
+	case s.duplicateAlarm.timer != nil: // it has given way already
+	case c.replaces == own.instance || own.replacements >= maxReplacements:
 		log.Warnw("another node is running with this node's key", "addrs", c.addrs)
-		s.setAlarm(&s.twinAlarm, twinRetry, func() { s.reissue(0) })
+		s.setAlarm(&s.duplicateAlarm, duplicateRetry, func() { s.reissue(0) })
 	default:
-		own.outbids++
+		own.replacements++
 		s.reissue(c.instance)
 	}
 }
