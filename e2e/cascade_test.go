@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net"
-	"net/http"
 	"sync"
 	"testing"
 	"time"
@@ -15,21 +13,16 @@ import (
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
 	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
-	"github.com/foggara/foggara/internal/socket"
 )
 
 // appendSteadily appends numbered records through the API, whether the writer
 // is up or not. Stopping it returns the number of each acknowledged LSN.
 func appendSteadily(writer *home) (stop func() map[uint64]int) {
-	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return socket.Dial(ctx, writer.dir)
-	}}
-	logs := foggarav1connect.NewLogServiceClient(&http.Client{Transport: transport}, "http://foggara")
+	logs := foggarav1connect.NewLogServiceClient(writer.client(), "http://foggara")
 	ctx, cancel := context.WithCancel(writer.t.Context())
 	acknowledged := map[uint64]int{}
 	var running sync.WaitGroup
 	running.Go(func() {
-		defer transport.CloseIdleConnections()
 		const batch = 5
 		for next := 0; ctx.Err() == nil; next += batch {
 			req := &foggarav1.LogAppendRequest{Name: "blocks"}

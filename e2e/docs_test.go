@@ -2,9 +2,12 @@ package e2e
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,5 +48,33 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 			}
 			require.Contains(t, anchors, found[2], "%s links to %s", page, found[0])
 		}
+	}
+}
+
+// The tutorial's sh blocks are one script, and its text blocks are lines that the script prints.
+func TestTheTutorialRuns(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("bash"); err != nil || runtime.GOOS == "windows" {
+		t.Skip("the tutorial needs Bash")
+	}
+	blocks := map[string]string{}
+	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.+?)```").FindAllStringSubmatch(readText(t, "../docs/tutorial.md"), -1) {
+		blocks[block[1]] += block[2]
+	}
+	bin := t.TempDir()
+	require.NoError(t, os.Symlink(binary, filepath.Join(bin, "foggara")))
+	shell := exec.Command("bash", "-ec", "trap 'jobs -p | xargs -r kill' EXIT\n"+blocks["sh"])
+	shell.Dir, shell.Env = t.TempDir(), append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"))
+	tutorial := spawnCommand(t, nil, shell)
+	// Before the kill that ends every process, so that the trap can stop the daemons.
+	t.Cleanup(func() {
+		_ = shell.Process.Signal(syscall.SIGTERM)
+		<-tutorial.done
+	})
+	printed := tutorial.wait().ok()
+	require.NotEmpty(t, blocks["text"])
+	for line := range strings.Lines(blocks["text"]) {
+		require.Contains(t, printed, line)
+		_, printed, _ = strings.Cut(printed, line)
 	}
 }

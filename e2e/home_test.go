@@ -1,11 +1,14 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,6 +24,7 @@ import (
 // home is a node's home directory, and its daemon while that runs.
 type home struct {
 	t      *testing.T
+	binary string // what runs its daemon and its commands
 	dir    string
 	id     string // the peer ID, once initialised
 	listen string // its one listen address
@@ -30,7 +34,7 @@ type home struct {
 }
 
 // homeAt wraps a directory, which need not exist yet.
-func homeAt(t *testing.T, dir string) *home { return &home{t: t, dir: dir} }
+func homeAt(t *testing.T, dir string) *home { return &home{t: t, binary: binary, dir: dir} }
 
 // newHome runs init with these arguments and a free QUIC port on loopback.
 func newHome(t *testing.T, initArgs ...string) *home {
@@ -67,7 +71,7 @@ func (h *home) addr() string { return h.listen + "/p2p/" + h.id }
 // spawn starts a command on this home in the background. stdin may be nil.
 func (h *home) spawn(stdin io.Reader, args ...string) *process {
 	h.t.Helper()
-	return spawn(h.t, stdin, append([]string{"--home", h.dir}, args...)...)
+	return spawnCommand(h.t, stdin, exec.Command(h.binary, append([]string{"--home", h.dir}, args...)...))
 }
 
 // run runs a command on this home.
@@ -109,6 +113,15 @@ func (h *home) waitServing() {
 		conn, err := socket.Dial(h.t.Context(), h.dir)
 		return err == nil && conn.Close() == nil
 	})
+}
+
+// client speaks HTTP over the daemon's control socket.
+func (h *home) client() *http.Client {
+	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return socket.Dial(ctx, h.dir)
+	}}
+	h.t.Cleanup(transport.CloseIdleConnections)
+	return &http.Client{Transport: transport}
 }
 
 // startAll starts daemons all at once.

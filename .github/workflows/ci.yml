@@ -10,10 +10,12 @@ permissions:
 
 jobs:
   ci:
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the tests build each release from history
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/url"
@@ -58,9 +59,10 @@ func TestResultReadsBack(t *testing.T) {
 
 // render returns the page's DOM, without its scripts, after Chromium has run them.
 func render(t *testing.T, r *Result) string {
-	browser, err := exec.LookPath("chromium")
+	browser, err := exec.LookPath(cmp.Or(os.Getenv("FOGGARA_BROWSER"), "chromium"))
 	if err != nil {
-		t.Skip("no chromium on PATH: install it to test the report in a browser")
+		require.Empty(t, os.Getenv("FOGGARA_BROWSER"), err)
+		t.Skip("no chromium on PATH: install it, or set FOGGARA_BROWSER, to test the report in a browser")
 	}
 	dir := t.TempDir()
 	require.NoError(t, Write(dir, r))
@@ -73,8 +75,11 @@ func render(t *testing.T, r *Result) string {
 		"--disable-component-update", "--disable-sync", "--user-data-dir=" + profile,
 		"--window-size=1300,1000", "--enable-logging=stderr", "--dump-dom",
 	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox") // Chromium does not start as root without it
+	// The sandbox starts neither as root, nor where AppArmor keeps user namespaces
+	// from users, as on Ubuntu 24.04. The only page is the one written above.
+	restricted, _ := os.ReadFile("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+	if os.Geteuid() == 0 || string(restricted) == "1\n" {
+		args = append(args, "--no-sandbox")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
