@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,8 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -45,22 +48,8 @@ type Dialer struct {
 	routing routing.PeerRouting
 }
 
-// carrier is a host that brings its Dialer along.
-type carrier struct {
-	host.Host
-	dialer *Dialer
-}
-
-// Share returns h in a form for which For gives every protocol the same Dialer.
-func Share(h host.Host) host.Host { return carrier{h, For(h)} }
-
-// For returns the Dialer of a host from Share, and a new one for any other.
-func For(h host.Host) *Dialer {
-	if c, ok := h.(carrier); ok {
-		return c.dialer
-	}
-	return &Dialer{host: h}
-}
+// For returns the Dialer of h.
+func For(h host.Host) *Dialer { return &Dialer{host: h} }
 
 // WithRouting returns a Dialer that asks r for a peer whose addresses fail.
 func (d *Dialer) WithRouting(r routing.PeerRouting) *Dialer {
@@ -152,6 +141,25 @@ func (d *Dialer) Connect(ctx context.Context, to peer.AddrInfo) (network.Conn, e
 	return d.host.Network().DialPeer(ctx, to.ID)
 }
 
+// Some connects to n of the candidates, n at a time. It moves on from those
+// that fail until the time is up.
+func (d *Dialer) Some(ctx context.Context, candidates []peer.AddrInfo, n int, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var taken atomic.Int64
+	var dials sync.WaitGroup
+	for range min(n, len(candidates)) {
+		dials.Go(func() {
+			for i := taken.Add(1); i <= int64(len(candidates)) && ctx.Err() == nil; i = taken.Add(1) {
+				if _, err := d.Connect(ctx, candidates[i-1]); err == nil {
+					return
+				}
+			}
+		})
+	}
+	dials.Wait()
+}
+
 // closeRelayed makes way for a direct dial, which libp2p does not make while it
 // has a relayed connection.
 func (d *Dialer) closeRelayed(id peer.ID) {
@@ -171,6 +179,17 @@ func (d *Dialer) Keep(id peer.ID) (release func()) {
 	tag := fmt.Sprint("foggara/keep/", keeps.Add(1))
 	d.host.ConnManager().Protect(id, tag)
 	return func() { d.host.ConnManager().Unprotect(id, tag) }
+}
+
+// OnConnect returns a channel that is ready after any new connection of h. It
+// first calls note, which must not block.
+func OnConnect(h host.Host, note func(network.Conn)) <-chan struct{} {
+	connected := make(chan struct{}, 1)
+	h.Network().Notify(&network.NotifyBundle{ConnectedF: func(_ network.Network, c network.Conn) {
+		note(c)
+		wait.Signal(connected)
+	}})
+	return connected
 }
 
 // oneLine joins the lines that libp2p gives to each address of a failed dial.

@@ -6,7 +6,10 @@ import (
 )
 
 // Jitter returns a pause between half of d and d, so that peers do not retry in step.
-func Jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2) }
+func Jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2+1) }
+
+// Around is Jitter for a period: it returns d on average, give or take a quarter.
+func Around(d time.Duration) time.Duration { return d/4 + Jitter(d) }
 
 // Backoff is the pause before another try. The zero value has seen no failure.
 type Backoff struct{ pause time.Duration }

@@ -54,7 +54,7 @@ func (t *Topic) Announce(heads ...[]byte) error {
 	if err != nil {
 		return err
 	}
-	if t.tasks.ctx.Err() != nil {
+	if t.tasks.Cancelled() {
 		return ErrClosed
 	}
 	if err := t.validate(Announcement{Network: t.svc.cfg.Network, Topic: t.name, Origin: t.svc.host.ID(), Heads: heads}); err != nil {
@@ -138,7 +138,7 @@ func (t *Topic) publish() {
 	if fresh {
 		data, err := e.MarshalBinary()
 		if err == nil {
-			err = t.gossip.Publish(t.tasks.ctx, data)
+			err = t.gossip.Publish(t.tasks.Context(), data)
 		}
 		if err != nil {
 			log.Debugw("gossipsub refused an announcement, which leaves it to the repair path", "topic", t.name, "err", err)
@@ -148,6 +148,6 @@ func (t *Topic) publish() {
 	defer t.mu.Unlock()
 	if o.flushed != covered {
 		o.flushed = covered
-		t.notify()
+		t.changed.Notify()
 	}
 }

@@ -3,13 +3,12 @@ package heads
 import (
 	"context"
 	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/discovery"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/foggara/foggara/internal/redial"
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/wait"
 )
 
@@ -29,34 +28,33 @@ const (
 
 // discover advertises the topic and connects to others on it. Its pauses
 // double, and start afresh when a topic without peers sees the host's peers change.
-func (t *Topic) discover() {
+func (t *Topic) discover(ctx context.Context) {
 	var advertiseAt time.Time
-	pause := minSearchPause
+	var pause wait.Backoff
 	for {
 		// A lonely node cannot tell whether its advertisement is still where others look.
 		if t.peerCount() == 0 || !time.Now().Before(advertiseAt) {
 			advertiseAt = t.advertise()
 		}
 		if n := t.peerCount(); n < enoughPeers {
-			t.dial(t.search(), max(wantPeers-n, 1))
+			dial.For(t.svc.host).Some(ctx, t.search(), max(wantPeers-n, 1), discoveryTimeout)
 		}
 		limit := maxSearchPause
 		if t.peerCount() == 0 {
 			limit = lonelySearchPause
 		}
-		pause = min(2*pause, limit)
-		timer := time.NewTimer(wait.Jitter(pause))
+		timer := time.NewTimer(pause.Next(2*minSearchPause, limit))
 		for due := false; !due; {
 			select {
-			case <-t.tasks.ctx.Done():
+			case <-ctx.Done():
 				timer.Stop()
 				return
 			case <-timer.C:
 				due = true
 			case <-t.peersChanged:
-				if pause > minSearchPause && t.peerCount() == 0 {
-					pause = minSearchPause
-					timer.Reset(pause)
+				if pause != (wait.Backoff{}) && t.peerCount() == 0 {
+					pause.Reset()
+					timer.Reset(minSearchPause)
 				}
 			}
 		}
@@ -71,7 +69,7 @@ func (t *Topic) peerCount() int {
 
 // advertise returns when to do it again.
 func (t *Topic) advertise() time.Time {
-	ctx, cancel := context.WithTimeout(t.tasks.ctx, discoveryTimeout)
+	ctx, cancel := context.WithTimeout(t.tasks.Context(), discoveryTimeout)
 	defer cancel()
 	ttl, err := t.svc.cfg.Discovery.Advertise(ctx, t.gossip.String())
 	if err != nil {
@@ -83,7 +81,7 @@ func (t *Topic) advertise() time.Time {
 
 // search returns nodes on the topic that are not connected, in random order.
 func (t *Topic) search() []peer.AddrInfo {
-	ctx, cancel := context.WithTimeout(t.tasks.ctx, discoveryTimeout)
+	ctx, cancel := context.WithTimeout(t.tasks.Context(), discoveryTimeout)
 	defer cancel()
 	results, err := t.svc.cfg.Discovery.FindPeers(ctx, t.gossip.String(), discovery.Limit(searchLimit))
 	if err != nil {
@@ -108,27 +106,4 @@ func (t *Topic) search() []peer.AddrInfo {
 	}
 	rand.Shuffle(len(found), func(i, j int) { found[i], found[j] = found[j], found[i] })
 	return found
-}
-
-// dial connects to n of the candidates. Advertisements outlive their nodes, so
-// it moves on from those that fail until the time is up.
-func (t *Topic) dial(candidates []peer.AddrInfo, n int) {
-	ctx, cancel := context.WithTimeout(t.tasks.ctx, discoveryTimeout)
-	defer cancel()
-	queue := make(chan peer.AddrInfo, len(candidates))
-	for _, info := range candidates {
-		queue <- info
-	}
-	close(queue)
-	var wg sync.WaitGroup
-	for range min(n, len(candidates)) {
-		wg.Go(func() {
-			for info := range queue {
-				if ctx.Err() != nil || redial.Connect(ctx, t.svc.host, info) == nil {
-					return
-				}
-			}
-		})
-	}
-	wg.Wait()
 }

@@ -11,7 +11,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/protocols/heads/internal/pb"
 )
 
@@ -20,7 +22,7 @@ const (
 	// large table on a slow link arrives over several.
 	streamTimeout = 10 * time.Second
 
-	maxInbound          = 1024 // repair streams being served
+	maxInbound          = 1024 // repair streams being served for peers that are not protected
 	maxInboundPerPeer   = 64
 	maxInboundPerSource = 2 // of one peer on one topic
 )
@@ -30,35 +32,14 @@ var (
 	errBusy      = errors.New("too many repair streams")
 )
 
-// use runs f on a stream that ends with ctx, and then frees the stream.
-func use(ctx context.Context, s network.Stream, f func() error) error {
-	defer context.AfterFunc(ctx, func() { _ = s.Reset() })()
-	err := s.SetDeadline(time.Now().Add(streamTimeout))
-	if err == nil {
-		err = f()
-	}
-	if err != nil {
-		_ = s.Reset()
-		return err
-	}
-	_ = s.Close()
-	return nil
-}
-
 // open runs f on a new repair stream, after writing its first frame.
-func (t *Topic) open(p peer.ID, digest []byte, f func(network.Stream) error) error {
-	ctx, cancel := context.WithTimeout(t.tasks.ctx, streamTimeout)
-	defer cancel()
-	s, err := t.svc.host.NewStream(network.WithNoDial(ctx, "repair"), p, repairProtocol)
-	if err != nil {
-		return err
+func (t *Topic) open(p peer.ID, digest []byte, f func(*streams.Stream) error) error {
+	conn := dial.Direct(t.svc.host, p)
+	if conn == nil {
+		return network.ErrNoConn
 	}
-	return use(t.tasks.ctx, s, func() error {
-		if err := frame.Write(s, &pb.Open{Network: t.svc.cfg.Network, Topic: t.name, Digest: digest}); err != nil {
-			return err
-		}
-		return f(s)
-	})
+	first := &pb.Open{Network: t.svc.cfg.Network, Topic: t.name, Digest: digest}
+	return streams.Call(t.tasks.Context(), conn, repairProtocol, streamTimeout, first, f)
 }
 
 // readStatus returns the peer's digest.
@@ -77,7 +58,7 @@ func (t *Topic) readStatus(s network.Stream) ([]byte, error) {
 }
 
 func (t *Topic) push(p peer.ID, announcements []Announcement) error {
-	return t.open(p, nil, func(s network.Stream) error {
+	return t.open(p, nil, func(s *streams.Stream) error {
 		if err := deliver(s, announcements); err != nil {
 			return err
 		}
@@ -91,7 +72,7 @@ func (t *Topic) push(p peer.ID, announcements []Announcement) error {
 // exchange leaves this node and p with the newer of their announcements, for every origin.
 func (t *Topic) exchange(p peer.ID) error {
 	digest := t.digest()
-	return t.open(p, digest, func(s network.Stream) error {
+	return t.open(p, digest, func(s *streams.Stream) error {
 		if theirs, err := t.readStatus(s); err != nil || bytes.Equal(theirs, digest) {
 			return err
 		}
@@ -113,54 +94,18 @@ func (t *Topic) exchange(p peer.ID) error {
 	})
 }
 
-func (s *Service) handleStream(stream network.Stream) {
-	p := stream.Conn().RemotePeer()
-	if !s.admit(p) {
-		_ = stream.ResetWithError(network.StreamRateLimited)
-		return
-	}
-	defer s.release(p)
-	err := use(s.tasks.ctx, stream, func() error {
-		var open pb.Open
-		if err := frame.Read(stream, &open, maxOpenFrame); err != nil {
-			return err
-		}
+// handler serves the repair streams of every topic.
+func (s *Service) handler() network.StreamHandler {
+	gate := &streams.Gate{Tasks: s.tasks, Timeout: streamTimeout, PerPeer: maxInboundPerPeer, Strangers: maxInbound, Trusted: s.cfg.Protected}
+	return streams.Hello(gate, maxOpenFrame, func(_ context.Context, stream *streams.Stream, open *pb.Open) error {
 		t := s.topic(open.Topic)
-		if t == nil || open.Network != s.cfg.Network || !t.tasks.enter() {
+		if t == nil || open.Network != s.cfg.Network || !t.tasks.Enter() {
 			return frame.Write(stream, &pb.Status{})
 		}
-		defer t.tasks.exit()
-		defer context.AfterFunc(t.tasks.ctx, func() { _ = stream.Reset() })()
+		defer t.tasks.Exit()
+		defer streams.Bind(t.tasks.Context(), stream)()
 		return t.serve(stream, open.Digest)
 	})
-	if err != nil {
-		log.Debugw("serving a repair stream failed", "peer", p, "err", err)
-	}
-}
-
-func (s *Service) admit(p peer.ID) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.serving >= maxInbound || s.inbound[p] >= maxInboundPerPeer || !s.tasks.enter() {
-		return false
-	}
-	s.serving++
-	s.inbound[p]++
-	return true
-}
-
-func (s *Service) release(p peer.ID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.serving--
-	decrement(s.inbound, p)
-	s.tasks.exit()
-}
-
-func decrement(counts map[peer.ID]int, p peer.ID) {
-	if counts[p]--; counts[p] == 0 {
-		delete(counts, p)
-	}
 }
 
 // serve is the other side of push and exchange.
@@ -168,8 +113,8 @@ func (t *Topic) serve(s network.Stream, theirDigest []byte) error {
 	p := s.Conn().RemotePeer()
 	t.mu.Lock()
 	t.addPeer(p)
-	if l := t.repair.links[p]; l != nil {
-		l.heard = true
+	if w := t.repair.work[p]; w != nil {
+		w.heard = true
 	}
 	t.repair.serving[p]++
 	busy := t.repair.serving[p] > maxInboundPerSource
@@ -177,7 +122,9 @@ func (t *Topic) serve(s network.Stream, theirDigest []byte) error {
 	defer func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		decrement(t.repair.serving, p)
+		if t.repair.serving[p]--; t.repair.serving[p] == 0 {
+			delete(t.repair.serving, p)
+		}
 	}()
 	if busy {
 		return errBusy

@@ -16,6 +16,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -246,12 +247,14 @@ type scriptedStream struct {
 
 type scriptedConn struct{ network.Conn }
 
-func (scriptedConn) RemotePeer() peer.ID { return "scripted" }
+func (scriptedConn) Stat() network.ConnStats { return network.ConnStats{} }
+func (scriptedConn) RemotePeer() peer.ID     { return "scripted" }
 
 func (s *scriptedStream) Conn() network.Conn          { return scriptedConn{} }
 func (s *scriptedStream) Read(p []byte) (int, error)  { return s.in.Read(p) }
 func (s *scriptedStream) Write(p []byte) (int, error) { return len(p), nil }
 func (s *scriptedStream) SetDeadline(time.Time) error { return nil }
+func (s *scriptedStream) Protocol() protocol.ID       { return repairProtocol }
 func (s *scriptedStream) CloseWrite() error           { return nil }
 func (s *scriptedStream) Reset() error                { return s.Close() }
 func (s *scriptedStream) Close() error {

@@ -3,7 +3,6 @@ package heads
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -24,31 +23,31 @@ const (
 // repairQueue is one topic's work on the repair path. An idle peer has no
 // entry, stream or goroutine.
 type repairQueue struct {
-	links    map[peer.ID]*link
+	work     map[peer.ID]*peerWork
 	serving  map[peer.ID]int // inbound streams
 	outbound int
 	periodic time.Time
 }
 
-// link is the work for one peer, which is done on one stream at a time.
-type link struct {
+// peerWork is the work for one peer, which is done on one stream at a time.
+type peerWork struct {
 	exchange bool
 	pushes   map[peer.ID]int // TTL by origin; the latest announcement is sent
 	busy     bool
 	greeting bool // no exchange has been tried since the peer connected or the topic was joined
 	heard    bool // the peer opened a stream on this topic while ours was open
-	retry    time.Duration
+	retry    wait.Backoff
 	notUntil time.Time
 }
 
-func (t *Topic) link(p peer.ID) *link {
-	l := t.repair.links[p]
-	if l == nil {
-		l = &link{}
-		t.repair.links[p] = l
+func (t *Topic) workFor(p peer.ID) *peerWork {
+	w := t.repair.work[p]
+	if w == nil {
+		w = &peerWork{}
+		t.repair.work[p] = w
 	}
 	wait.Signal(t.wake)
-	return l
+	return w
 }
 
 // greet queues an exchange with a peer that may or may not be on the topic. It
@@ -59,16 +58,16 @@ func (t *Topic) greet(p peer.ID) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l := t.link(p)
-	l.exchange, l.greeting, l.retry, l.notUntil = true, true, 0, time.Time{}
+	w := t.workFor(p)
+	w.exchange, w.greeting, w.retry, w.notUntil = true, true, wait.Backoff{}, time.Time{}
 }
 
 // Sync waits until this node has tried once to exchange heads with each
 // connected peer. Call it after Join, so that Latest has what they hold.
 func (t *Topic) Sync(ctx context.Context) error {
 	return t.await(ctx, func() bool {
-		for _, l := range t.repair.links {
-			if l.greeting {
+		for _, w := range t.repair.work {
+			if w.greeting {
 				return false
 			}
 		}
@@ -94,15 +93,15 @@ func (t *Topic) addPeer(p peer.ID) {
 }
 
 func (t *Topic) queuePush(e Event) {
-	l := t.link(e.Peer)
-	if len(l.pushes) >= maxPushes {
-		l.exchange = true
+	w := t.workFor(e.Peer)
+	if len(w.pushes) >= maxPushes {
+		w.exchange = true
 		return
 	}
-	if l.pushes == nil {
-		l.pushes = map[peer.ID]int{}
+	if w.pushes == nil {
+		w.pushes = map[peer.ID]int{}
 	}
-	l.pushes[e.Announcement.Origin] = e.Announcement.TTL
+	w.pushes[e.Announcement.Origin] = e.Announcement.TTL
 }
 
 // spread passes on what an exchange with p brought. Comparing digests is
@@ -111,7 +110,7 @@ func (t *Topic) spread(p peer.ID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, other := range t.core.pick(spreadPeers, func(q peer.ID) bool { return q == p }) {
-		t.link(other).exchange = true
+		t.workFor(other).exchange = true
 	}
 }
 
@@ -119,75 +118,74 @@ func (t *Topic) spread(p peer.ID) {
 func (t *Topic) repairDue(now time.Time) time.Time {
 	q := &t.repair
 	if !now.Before(q.periodic) {
-		for _, p := range t.core.pick(1, func(p peer.ID) bool { return q.links[p] != nil }) {
-			t.link(p).exchange = true
+		for _, p := range t.core.pick(1, func(p peer.ID) bool { return q.work[p] != nil }) {
+			t.workFor(p).exchange = true
 		}
 		interval := t.svc.cfg.RepairInterval
-		q.periodic = now.Add(interval*3/4 + rand.N(interval/2+1))
+		q.periodic = now.Add(wait.Around(interval))
 	}
 	next := q.periodic
-	for p, l := range q.links {
+	for p, w := range q.work {
 		switch {
 		case q.outbound >= maxOutbound:
 			return next
-		case l.busy:
-		case now.Before(l.notUntil):
-			next = earliest(next, l.notUntil)
+		case w.busy:
+		case now.Before(w.notUntil):
+			next = earliest(next, w.notUntil)
 		default:
-			t.startRepair(p, l)
+			t.startRepair(p, w)
 		}
 	}
 	return next
 }
 
-func (t *Topic) startRepair(p peer.ID, l *link) {
+func (t *Topic) startRepair(p peer.ID, w *peerWork) {
 	var pushes []Announcement
-	for origin, ttl := range l.pushes {
+	for origin, ttl := range w.pushes {
 		if e := t.core.held.get(origin); e != nil && !t.core.has(p, e.version.id) {
 			a := e.Announcement
 			a.TTL = ttl
 			pushes = append(pushes, a)
 		}
 	}
-	exchange := l.exchange
+	exchange := w.exchange
 	if !exchange && len(pushes) == 0 {
-		delete(t.repair.links, p)
+		delete(t.repair.work, p)
 		return
 	}
-	l.exchange, l.pushes, l.busy, l.heard = false, nil, true, false
+	w.exchange, w.pushes, w.busy, w.heard = false, nil, true, false
 	t.repair.outbound++
-	t.tasks.spawn(func() {
+	t.tasks.Go(func(context.Context) {
 		// An exchange covers the pushes too.
 		if exchange {
-			t.endRepair(p, l, t.exchange(p))
+			t.endRepair(p, w, t.exchange(p))
 		} else {
-			t.endRepair(p, l, t.push(p, pushes))
+			t.endRepair(p, w, t.push(p, pushes))
 		}
 	})
 }
 
 // endRepair turns a failure into an exchange, which is retried for as long as
 // the peer is connected and speaks the protocol.
-func (t *Topic) endRepair(p peer.ID, l *link, err error) {
+func (t *Topic) endRepair(p peer.ID, w *peerWork, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.repair.outbound--
-	l.busy = false
-	if l.greeting && (!l.exchange || err != nil) {
-		l.greeting = false
-		t.notify()
+	w.busy = false
+	if w.greeting && (!w.exchange || err != nil) {
+		w.greeting = false
+		t.changed.Notify()
 	}
 	switch {
 	case err == nil:
-		l.retry = 0
+		w.retry.Reset()
 	case errors.Is(err, errNotJoined) || !t.svc.connected(p) || !t.svc.speaksRepair(p):
-		if !l.heard {
+		if !w.heard {
 			t.core.RemovePeer(p)
 		}
 	default:
 		log.Debugw("repair failed", "topic", t.name, "peer", p, "err", err)
-		l.retry = min(max(2*l.retry, minRetry), maxRetry)
-		l.exchange, l.notUntil = true, time.Now().Add(l.retry)
+		w.exchange, w.notUntil = true, time.Now().Add(w.retry.Next(minRetry, maxRetry))
 	}
 	wait.Signal(t.wake)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/internal/wait"
 )
 
@@ -32,7 +33,7 @@ var (
 	ErrClosed = errors.New("this node has left the topic, or the watcher is closed")
 	// ErrTooManyTopics reports a Join beyond ServiceConfig.MaxTopics.
 	ErrTooManyTopics = errors.New("too many topics")
-	// ErrRejected reports heads that the topic's validator function refused.
+	// ErrRejected reports heads that the topic's [WithValidator] check refused.
 	ErrRejected = errors.New("the topic does not accept these heads")
 )
 
@@ -61,14 +62,12 @@ type Service struct {
 	key    crypto.PrivKey
 	cfg    ServiceConfig
 	now    func() time.Time // starts the timestamps
-	tasks  *tasks
+	tasks  *tasks.Group
 
 	joinMu sync.Mutex // orders joining and leaving, which talk to pubsub
 
-	mu      sync.Mutex
-	topics  map[string]*Topic
-	inbound map[peer.ID]int // repair streams being served
-	serving int             // their sum
+	mu     sync.Mutex
+	topics map[string]*Topic
 }
 
 // New starts the service. The pubsub instance usually comes from [NewPubSub],
@@ -97,11 +96,11 @@ func New(h host.Host, ps *pubsub.PubSub, cfg ServiceConfig) (*Service, error) {
 		return nil, fmt.Errorf("watch the host's peers: %w", err)
 	}
 	s := &Service{
-		host: h, pubsub: ps, key: key, cfg: cfg, now: time.Now, tasks: newTasks(context.Background()),
-		topics: map[string]*Topic{}, inbound: map[peer.ID]int{},
+		host: h, pubsub: ps, key: key, cfg: cfg, now: time.Now, tasks: tasks.New(context.Background()),
+		topics: map[string]*Topic{},
 	}
-	s.tasks.spawn(func() { s.watchPeers(sub) })
-	h.SetStreamHandler(repairProtocol, s.handleStream)
+	s.tasks.Go(func(context.Context) { s.watchPeers(sub) })
+	h.SetStreamHandler(repairProtocol, s.handler())
 	return s, nil
 }
 
@@ -113,11 +112,11 @@ func (s *Service) Join(topic string, opts ...TopicOption) (*Topic, error) {
 	}
 	s.joinMu.Lock()
 	defer s.joinMu.Unlock()
-	if s.tasks.ctx.Err() != nil {
+	if s.tasks.Cancelled() {
 		return nil, ErrClosed
 	}
 	if t := s.topic(topic); t != nil {
-		if t.tasks.ctx.Err() == nil {
+		if !t.tasks.Cancelled() {
 			t.configure(opts)
 			return t, nil
 		}
@@ -129,7 +128,7 @@ func (s *Service) Join(topic string, opts ...TopicOption) (*Topic, error) {
 	t := newTopic(s, topic)
 	t.configure(opts)
 	if err := t.subscribe(); err != nil {
-		t.tasks.stop()
+		t.tasks.Stop()
 		return nil, fmt.Errorf("join topic %q: %w", topic, err)
 	}
 	// Listed before it greets anyone: of two nodes that join at once, one then finds the other.
@@ -139,9 +138,9 @@ func (s *Service) Join(topic string, opts ...TopicOption) (*Topic, error) {
 	for _, p := range s.host.Network().Peers() {
 		t.greet(p)
 	}
-	t.tasks.spawn(t.run)
+	t.tasks.Go(t.run)
 	if s.cfg.Discovery != nil {
-		t.tasks.spawn(t.discover)
+		t.tasks.Go(t.discover)
 	}
 	return t, nil
 }
@@ -156,15 +155,15 @@ func (s *Service) Topics() []*Topic {
 // Close leaves every topic, and returns once the service's goroutines have ended.
 func (s *Service) Close() error {
 	s.joinMu.Lock()
-	if s.tasks.ctx.Err() == nil {
+	if !s.tasks.Cancelled() {
 		s.host.RemoveStreamHandler(repairProtocol)
 	}
-	s.tasks.cancel()
+	s.tasks.Cancel()
 	s.joinMu.Unlock()
 	for _, t := range s.Topics() {
 		t.Leave()
 	}
-	s.tasks.stop()
+	s.tasks.Stop()
 	return nil
 }
 
@@ -180,7 +179,7 @@ func (s *Service) watchPeers(sub event.Subscription) {
 	defer func() { _ = sub.Close() }()
 	for {
 		select {
-		case <-s.tasks.ctx.Done():
+		case <-s.tasks.Context().Done():
 			return
 		case e := <-sub.Out():
 			switch e := e.(type) {

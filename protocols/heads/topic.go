@@ -11,6 +11,7 @@ import (
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/internal/wait"
 )
 
@@ -44,7 +45,7 @@ func WithProtected(protected func(peer.ID) bool) TopicOption {
 type Topic struct {
 	svc   *Service
 	name  string
-	tasks *tasks
+	tasks *tasks.Group
 
 	gossip       *pubsub.Topic
 	stopRelay    pubsub.RelayCancelFunc
@@ -54,16 +55,16 @@ type Topic struct {
 	mu      sync.Mutex
 	opts    topicOptions
 	core    *Broadcaster
-	changed chan struct{} // closed and replaced when whoever waits should look again
+	changed wait.Change
 	out     outbox
 	repair  repairQueue
 }
 
 func newTopic(s *Service, name string) *Topic {
 	t := &Topic{
-		svc: s, name: name, tasks: newTasks(s.tasks.ctx),
-		wake: make(chan struct{}, 1), peersChanged: make(chan struct{}, 1), changed: make(chan struct{}),
-		repair: repairQueue{links: map[peer.ID]*link{}, serving: map[peer.ID]int{}},
+		svc: s, name: name, tasks: tasks.New(s.tasks.Context()),
+		wake: make(chan struct{}, 1), peersChanged: make(chan struct{}, 1),
+		repair: repairQueue{work: map[peer.ID]*peerWork{}, serving: map[peer.ID]int{}},
 	}
 	cfg := s.cfg
 	t.core = NewBroadcaster(s.host.ID(), Config{
@@ -102,9 +103,10 @@ func (t *Topic) subscribe() (err error) {
 }
 
 // Leave stops taking part in the topic, for every user of it on this service.
-// Other nodes keep this node's last heads. Do not call it from a validator function.
+// Other nodes keep this node's last heads. Do not call it from a [WithValidator] check.
 func (t *Topic) Leave() {
-	t.tasks.stop()
+	t.tasks.Stop()
+	t.wakeWaiters()
 	t.svc.joinMu.Lock()
 	defer t.svc.joinMu.Unlock()
 	t.unsubscribe()
@@ -172,10 +174,10 @@ func (t *Topic) onGossip(_ context.Context, from peer.ID, msg *pubsub.Message) p
 	if from == t.svc.host.ID() {
 		return pubsub.ValidationAccept
 	}
-	if !t.tasks.enter() {
+	if !t.tasks.Enter() {
 		return pubsub.ValidationIgnore
 	}
-	defer t.tasks.exit()
+	defer t.tasks.Exit()
 	switch result, err := t.receive(from, msg.Data, 0); {
 	case err != nil && !errors.Is(err, ErrRejected):
 		return pubsub.ValidationReject
@@ -261,13 +263,13 @@ func (t *Topic) countDrop(from peer.ID, err error) {
 func (t *Topic) dispatch() {
 	if own := t.core.own; own != t.out.latest {
 		t.out.made(own, time.Now(), t.svc.cfg.AnnounceInterval)
-		t.notify()
+		t.changed.Notify()
 		wait.Signal(t.wake)
 	}
 	for _, e := range t.core.DrainEvents() {
 		switch {
 		case e.Kind == Received:
-			t.notify()
+			t.changed.Notify()
 		case e.Kind == Send && t.out.latest != nil && e.Announcement.Origin == t.core.id:
 			if e.Announcement.Timestamp == t.out.latest.Timestamp {
 				t.out.sends = append(t.out.sends, e)
@@ -278,37 +280,34 @@ func (t *Topic) dispatch() {
 	}
 }
 
-func (t *Topic) notify() {
-	close(t.changed)
-	t.changed = make(chan struct{})
+func (t *Topic) wakeWaiters() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.changed.Notify()
 }
 
-// await calls done under the lock, at once and after each notify, until it holds.
+// await calls done under the lock, at once and after each change, until it holds.
 func (t *Topic) await(ctx context.Context, done func() bool) error {
-	for {
-		t.mu.Lock()
-		ok, changed := done(), t.changed
-		t.mu.Unlock()
-		if ok {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-t.tasks.ctx.Done():
-			return ErrClosed
-		}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var held bool
+	err := t.changed.Until(ctx, &t.mu, func() bool {
+		held = done()
+		return held || t.tasks.Cancelled()
+	})
+	if err == nil && !held {
+		return ErrClosed
 	}
+	return err
 }
 
 // run does the topic's timed work.
-func (t *Topic) run() {
+func (t *Topic) run(ctx context.Context) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
 		select {
-		case <-t.tasks.ctx.Done():
+		case <-ctx.Done():
 			return
 		case <-t.wake:
 		case <-timer.C:

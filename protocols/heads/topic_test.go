@@ -1,42 +1,20 @@
 package heads
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"strings"
+	"io"
+	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/protocols/heads/internal/pb"
 )
-
-func TestJoinIsIdempotentAndBounded(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		n := c.add(nodeConfig{ServiceConfig: ServiceConfig{MaxTopics: 2}})
-		for _, name := range []string{"", "a\nb", "\xff", strings.Repeat("x", MaxNameSize+1)} {
-			_, err := n.service.Join(name)
-			require.ErrorIs(t, err, ErrInvalidName)
-		}
-		other, err := n.service.Join("a topic/ü")
-		require.NoError(t, err)
-		_, err = n.service.Join("third")
-		require.ErrorIs(t, err, ErrTooManyTopics)
-
-		refusal := errors.New("not today")
-		again, err := n.service.Join(testTopic, WithValidator(func(Announcement) error { return refusal }))
-		require.NoError(t, err)
-		require.Same(t, n.Topic, again)
-		require.Equal(t, []*Topic{other, again}, n.service.Topics())
-		require.ErrorIs(t, n.Announce(), ErrRejected)
-		require.ErrorIs(t, n.Announce(), refusal)
-		require.ErrorIs(t, other.Announce(make([]byte, MaxHeadSize+1)), ErrTooLarge)
-		require.Empty(t, n.Latest())
-	})
-}
 
 func TestLeaveAndRejoin(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
@@ -60,138 +38,138 @@ func TestLeaveAndRejoin(t *testing.T) {
 	})
 }
 
-func TestFlushWaitsForTheLatestHeads(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		n := c.add(nodeConfig{})
-		require.NoError(t, n.Flush(t.Context()))
-		start := time.Now()
-		n.announce("first")
-		require.True(t, n.knows(n.id(), "first"))
-		head := []byte("third")
-		n.announce("second")
-		require.NoError(t, n.Announce(head))
-		head[0] = '!'
-		require.True(t, n.knows(n.id(), "first"))
-		require.NoError(t, n.Flush(t.Context()))
-		require.True(t, n.knows(n.id(), "third"))
-		require.Equal(t, 100*time.Millisecond, time.Since(start))
-		own, ok := n.LatestOf(n.id())
-		require.True(t, ok)
-		require.Equal(t, n.Latest(), []Announcement{own})
-		_, ok = n.LatestOf("stranger")
-		require.False(t, ok)
-	})
-}
-
-func TestSyncWaitsForTheConnectedPeers(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		holder, offTopic, silent, n := c.add(nodeConfig{}), c.bare(nodeConfig{}), c.add(nodeConfig{}), c.bare(nodeConfig{})
-		holder.announce("tip")
-		n.connect(holder)
-		n.connect(offTopic)
-		require.NoError(t, n.join().Sync(within(t, time.Second)))
-		require.True(t, n.knows(holder.id(), "tip"))
-
-		n.connect(silent)
-		c.net.Isolate(silent.cfg.ip)
-		other, err := n.service.Join("other")
-		require.NoError(t, err)
-		require.ErrorIs(t, other.Sync(within(t, time.Second)), context.DeadlineExceeded)
-		require.NoError(t, other.Sync(within(t, streamTimeout)), "a failed try counts")
-	})
-}
-
-func TestWatcherGetsTheStateThenChanges(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		nodes := c.line(3, nodeConfig{})
-		announceAll := func(head string) {
-			for _, n := range nodes {
-				n.announce(head)
-			}
-			time.Sleep(time.Second)
-		}
-		announceAll("first")
-		w := nodes[0].Watch()
-		require.ElementsMatch(t, nodes[0].Latest(), drain(t, w))
-
-		// Every origin changes between any two reads, and still each gets its turn.
-		turns := map[string]int{}
-		for i := range 6 {
-			announceAll(fmt.Sprint(i))
-			a, err := w.Next(t.Context())
-			require.NoError(t, err)
-			require.Equal(t, headList(fmt.Sprint(i)), a.Heads)
-			turns[a.Origin.String()]++
-			a.Heads[0][0] = '!'
-			require.True(t, nodes[0].knows(a.Origin, fmt.Sprint(i)), "the caller has its own copy")
-		}
-		for _, n := range nodes {
-			require.Equal(t, 2, turns[n.id().String()])
-		}
-		require.Len(t, drain(t, w), 2, "the last one read is not repeated")
-	})
-}
-
-func TestCloseEndsWaitingCalls(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		n := c.add(nodeConfig{})
-		errs := make(chan error)
-		first := n.Watch()
-		for _, w := range []*Watcher{first, n.Watch()} {
-			go func() {
-				_, err := w.Next(t.Context())
-				errs <- err
-			}()
-		}
-		synctest.Wait()
-		first.Close()
-		require.ErrorIs(t, <-errs, ErrClosed)
-		require.NoError(t, n.service.Close())
-		require.ErrorIs(t, <-errs, ErrClosed)
-		_, err := n.service.Join(testTopic)
-		require.ErrorIs(t, err, ErrClosed)
-
-		n.join().announce("a new service can use the same pubsub")
-	})
-}
-
-func TestIdlePeerHoldsNoRepairStream(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		nodes := c.line(2, nodeConfig{ServiceConfig: noPeriodic})
-		nodes[0].announce("tip")
-		time.Sleep(meshTime)
-		for _, n := range nodes {
-			require.Len(t, n.Peers(), 1)
-			for _, s := range n.host.Network().Conns()[0].GetStreams() {
-				require.NotEqual(t, repairProtocol, s.Protocol())
-			}
-			n.mu.Lock()
-			links := len(n.repair.links)
-			n.mu.Unlock()
-			require.Zero(t, links)
-		}
-	})
-}
-
-// Both sides hold more than a stream's window and than one inventory frame.
-func TestLargeTablesAreExchangedOverTCP(t *testing.T) {
-	const each = inventoryChunk + 20
-	var nodes []*node
-	for range 2 {
-		n := &node{t: t, host: hosttest.New(t)}
-		t.Cleanup(n.stop)
-		var err error
-		n.pubsub, err = NewPubSub(t.Context(), n.host)
-		require.NoError(t, err)
-		nodes = append(nodes, n.join())
-		for range each {
-			_, err := n.receive("peer", encode(t, signed(t, hosttest.NodeKey(t), 1, numbered(4, MaxHeadSize)...)), 0)
-			require.NoError(t, err)
-		}
+// pushRaw pushes bytes that a service would not send, and waits until they are dealt with.
+func (n *node) pushRaw(to *node, announcements ...[]byte) {
+	s, err := n.host.NewStream(n.t.Context(), to.id(), repairProtocol)
+	require.NoError(n.t, err)
+	defer s.Close()
+	require.NoError(n.t, frame.Write(s, &pb.Open{Network: testNetwork, Topic: testTopic}))
+	for _, data := range announcements {
+		// The other side may refuse one before it is all written.
+		_ = frame.Write(s, &pb.Delivery{Announcement: data, Ttl: 6})
 	}
-	nodes[0].connect(nodes[1])
-	hosttest.Eventually(t, time.Minute, "both hold all", func() bool {
-		return nodes[0].Stats().Origins == 2*each && nodes[1].Stats().Origins == 2*each
+	_ = s.CloseWrite()
+	_, _ = io.Copy(io.Discard, s)
+}
+
+// subscribeRaw joins the test topic with gossipsub alone.
+func (n *node) subscribeRaw() (*pubsub.Topic, *pubsub.Subscription) {
+	topic, err := n.pubsub.Join(pubsubTopic(testNetwork, testTopic), pubsub.WithTopicMessageIdFn(messageID))
+	require.NoError(n.t, err)
+	sub, err := topic.Subscribe()
+	require.NoError(n.t, err)
+	return topic, sub
+}
+
+func TestBadAnnouncementsAreCountedAndDoNotSuppressTheRealOne(t *testing.T) {
+	for _, path := range []string{"gossipsub", "repair"} {
+		t.Run(path, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				nodes := c.line(2, nodeConfig{topic: []TopicOption{WithValidator(func(a Announcement) error {
+					if len(a.Heads) == 0 {
+						return errors.New("no heads")
+					}
+					return nil
+				})}})
+				mock := c.bare(nodeConfig{})
+				mock.connect(nodes[0])
+				gossip, _ := mock.subscribeRaw()
+				time.Sleep(meshTime)
+				send := func(data []byte) {
+					if path == "repair" {
+						mock.pushRaw(nodes[0], data)
+					} else {
+						require.NoError(t, gossip.Publish(t.Context(), data))
+					}
+				}
+
+				key := hosttest.NodeKey(t)
+				genuine := signed(t, key, 5, "real")
+				badSignature, later := genuine.clone(), genuine.clone()
+				badSignature.Signature[0]++
+				later.Timestamp = 99
+				elsewhere := Announcement{Network: "other", Topic: testTopic, Timestamp: 99, Heads: headList("x")}
+				require.NoError(t, elsewhere.Sign(key))
+				for _, a := range []Announcement{
+					badSignature, later, elsewhere, signed(t, key, 99),
+					signed(t, key, 99, numbered(MaxHeads+1, 2)...),
+					signed(t, key, 99, numbered(1, MaxHeadSize+1)...),
+					signed(t, key, 99, numbered(1, 2*maxEncodedSize)...),
+				} {
+					send(encode(t, a))
+				}
+				send([]byte("noise"))
+				time.Sleep(time.Second)
+				require.Equal(t, map[DropReason]uint64{DropSignature: 2, DropMalformed: 2, DropRejected: 1, DropTooLarge: 3}, nodes[0].Stats().Drops)
+				require.Empty(t, nodes[0].Latest())
+				require.Empty(t, nodes[1].Stats().Drops, "nothing bad is passed on")
+
+				send(encode(t, genuine))
+				allLearn(t, time.Second, nodes, genuine.Origin, "real")
+			})
+		})
+	}
+}
+
+func TestFloodOfOriginsIsBoundedAndSparesTheProtected(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		const bound = 32
+		validator, writer := signed(t, hosttest.NodeKey(t), 1, "validator"), signed(t, hosttest.NodeKey(t), 1, "writer")
+		cfg := nodeConfig{
+			ServiceConfig: ServiceConfig{MaxOrigins: bound, SeenIDs: 16, Protected: func(p peer.ID) bool { return p == validator.Origin }},
+			topic:         []TopicOption{WithProtected(func(p peer.ID) bool { return p == writer.Origin })},
+		}
+		nodes := c.line(3, cfg)
+		stalled := nodes[0].Watch()
+		mock := c.bare(nodeConfig{})
+		mock.connect(nodes[0])
+		mock.connect(nodes[2])
+		mock.pushRaw(nodes[0], encode(t, validator), encode(t, writer))
+		_, err := stalled.Next(t.Context())
+		require.NoError(t, err)
+
+		for round := range scaled(16, 6) {
+			var batch [][]byte
+			for range maxPushes {
+				batch = append(batch, encode(t, signed(t, hosttest.NodeKey(t), 1<<60, "flood")))
+			}
+			mock.pushRaw(nodes[round%2*2], batch...)
+		}
+		late := c.add(cfg)
+		late.connect(nodes[1])
+		nodes = append(nodes, late)
+		allLearn(t, 2*time.Second, nodes, validator.Origin, "validator")
+		allLearn(t, 2*time.Second, nodes, writer.Origin, "writer")
+
+		time.Sleep(5 * time.Second)
+		settled := nodes[1].Stats()
+		time.Sleep(30 * time.Second)
+		require.Equal(t, settled, nodes[1].Stats(), "full nodes do not trade origins for ever")
+		for _, n := range nodes {
+			require.Equal(t, bound, n.Stats().Origins)
+			require.Zero(t, n.Stats().PendingEvents)
+			require.True(t, n.knows(validator.Origin, "validator") && n.knows(writer.Origin, "writer"))
+		}
+		require.Positive(t, nodes[0].Stats().Drops[DropEvicted])
+		require.Len(t, drain(t, stalled), bound-1, "the stalled watcher gets what is held now, not the backlog")
+
+		nodes[2].announce("honest")
+		allLearn(t, time.Second, nodes, nodes[2].id(), "honest")
 	})
-	require.Equal(t, nodes[0].Latest(), nodes[1].Latest())
+}
+
+func TestOtherNetworksAndTopicsStayApart(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a, b := c.add(nodeConfig{}), c.add(nodeConfig{ServiceConfig: ServiceConfig{Network: "other"}})
+		same := c.add(nodeConfig{})
+		second, err := same.service.Join("second")
+		require.NoError(t, err)
+		a.announce("a")
+		a.connect(b)
+		a.connect(same)
+		time.Sleep(10 * time.Second)
+		require.True(t, same.knows(a.id(), "a"))
+		require.Empty(t, slices.Concat(b.Latest(), second.Latest()))
+		require.Empty(t, slices.Concat(b.Peers(), second.Peers()))
+	})
 }

@@ -1,8 +1,9 @@
 package heads
 
 import (
+	"cmp"
 	"context"
-	"sync"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 )
@@ -10,9 +11,8 @@ import (
 // Watcher follows a topic's heads. It queues no announcements: one that falls
 // behind skips to each origin's latest, and costs nobody else anything.
 type Watcher struct {
-	topic *Topic
-	done  chan struct{}
-	once  sync.Once
+	topic  *Topic
+	closed atomic.Bool
 
 	// The watcher reads in rounds, so that busy origins cannot starve others.
 	// The topic's lock guards these.
@@ -24,39 +24,31 @@ type Watcher struct {
 // Watch returns a watcher that yields each origin's current announcement, this
 // node's too, and then each change.
 func (t *Topic) Watch() *Watcher {
-	return &Watcher{topic: t, done: make(chan struct{}), ahead: map[peer.ID]uint64{}}
+	return &Watcher{topic: t, ahead: map[peer.ID]uint64{}}
 }
 
 // Next waits for an announcement that this watcher has not returned yet. It
 // returns [ErrClosed] once the watcher is closed or the topic is left.
 func (w *Watcher) Next(ctx context.Context) (Announcement, error) {
-	t := w.topic
-	for {
-		select {
-		case <-w.done:
-			return Announcement{}, ErrClosed
-		case <-t.tasks.ctx.Done():
-			return Announcement{}, ErrClosed
-		default:
+	var e *entry
+	err := w.topic.await(ctx, func() bool {
+		if w.closed.Load() || w.topic.tasks.Cancelled() {
+			return true
 		}
-		t.mu.Lock()
-		e, changed := w.take(&t.core.held), t.changed
-		t.mu.Unlock()
-		if e != nil {
-			return e.clone(), nil
-		}
-		select {
-		case <-changed:
-		case <-w.done:
-		case <-t.tasks.ctx.Done():
-		case <-ctx.Done():
-			return Announcement{}, ctx.Err()
-		}
+		e = w.take(&w.topic.core.held)
+		return e != nil
+	})
+	if e == nil {
+		return Announcement{}, cmp.Or(err, ErrClosed)
 	}
+	return e.clone(), nil
 }
 
 // Close ends the watcher and any Next that is waiting.
-func (w *Watcher) Close() { w.once.Do(func() { close(w.done) }) }
+func (w *Watcher) Close() {
+	w.closed.Store(true)
+	w.topic.wakeWaiters()
+}
 
 func (w *Watcher) take(held *table) *entry {
 	for len(w.round) > 0 || w.cursor < held.changes {

@@ -7,13 +7,13 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/sec"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 
-	"github.com/foggara/foggara/internal/redial"
+	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/internal/text"
 )
 
@@ -56,7 +56,7 @@ func (e *StepError) Unwrap() error { return e.Err }
 // Connect dials addr, which ends in /p2p/ID, whatever the dial backoff, and
 // returns once the peer has passed the network check. The error is a *StepError.
 func (s *Service) Connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.ID, error) {
-	if s.ctx.Err() != nil {
+	if s.tasks.Cancelled() {
 		return "", &StepError{addr, StepDial, ErrClosed}
 	}
 	_, id := peer.SplitAddr(addr)
@@ -67,13 +67,13 @@ func (s *Service) Connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.I
 	s.mu.Unlock()
 	defer s.stopWaiting(id, verdict)
 
-	if _, err := dial(ctx, s.host, addr); err != nil {
+	if _, err := reach(ctx, s.host, addr); err != nil {
 		return "", err
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	err := s.awaitCheck(ctx, id, verdict)
-	if unsupported(err) {
+	if streams.Unsupported(err) {
 		err = errNotFoggara
 	}
 	if err != nil {
@@ -95,7 +95,7 @@ func (s *Service) awaitCheck(ctx context.Context, id peer.ID, verdict <-chan err
 				s.wake(open)
 			}
 		}
-		member, closed := s.members[id] > 0, s.closed
+		member, closed := s.members[id] > 0, s.tasks.Cancelled()
 		s.mu.Unlock()
 		switch {
 		case member:
@@ -134,9 +134,9 @@ func (s *Service) stopWaiting(id peer.ID, verdict chan error) {
 	}
 }
 
-// dial connects h to addr. Names are left to the host, which may have a
+// reach connects h to addr. Names are left to the host, which may have a
 // resolver of its own.
-func dial(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (peer.ID, error) {
+func reach(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (peer.ID, error) {
 	transport, id := peer.SplitAddr(addr)
 	switch id {
 	case "":
@@ -144,11 +144,7 @@ func dial(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (peer.ID, 
 	case h.ID():
 		return "", &StepError{addr, StepPeerID, errors.New("that is this node's own peer ID: give another node's address")}
 	}
-	info := peer.AddrInfo{ID: id}
-	if len(transport) > 0 {
-		info.Addrs = append(info.Addrs, transport)
-	}
-	if err := redial.Connect(network.WithAllowLimitedConn(ctx, "membership"), h, info); err != nil {
+	if _, err := dial.For(h).Connect(ctx, peer.AddrInfo{ID: id, Addrs: []multiaddr.Multiaddr{transport}}); err != nil {
 		step, cause := explainDial(transport, err)
 		return "", &StepError{addr, step, cause}
 	}

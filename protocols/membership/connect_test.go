@@ -1,7 +1,6 @@
 package membership
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -26,21 +25,6 @@ import (
 
 const patience = 30 * time.Second
 
-func onEachTransport(t *testing.T, f func(*testing.T, func(...libp2p.Option) host.Host)) {
-	for name, newHost := range map[string]func(testing.TB, ...libp2p.Option) host.Host{"tcp": hosttest.New, "quic": hosttest.NewQUIC} {
-		t.Run(name, func(t *testing.T) { f(t, func(opts ...libp2p.Option) host.Host { return newHost(t, opts...) }) })
-	}
-}
-
-func requireStep(t *testing.T, err error, step Step, cause string) {
-	t.Helper()
-	var failure *StepError
-	require.ErrorAs(t, err, &failure)
-	require.Equal(t, step, failure.Step, err)
-	require.ErrorContains(t, err, cause)
-	require.NotContains(t, err.Error(), "\n")
-}
-
 func TestNodesOfOneNetworkAreMembersWhileConnected(t *testing.T) {
 	onEachTransport(t, func(t *testing.T, newHost func(...libp2p.Option) host.Host) {
 		keys, set := newKeys(t, peerstore.Ed25519, 2)
@@ -61,29 +45,6 @@ func TestNodesOfOneNetworkAreMembersWhileConnected(t *testing.T) {
 		_, err := a.Connect(t.Context(), addrOf(b.host))
 		require.ErrorIs(t, err, ErrClosed)
 		require.Empty(t, a.Members())
-	})
-}
-
-func TestOtherNetworksAreRefusedAndBothSayWhy(t *testing.T) {
-	onEachTransport(t, func(t *testing.T, newHost func(...libp2p.Option) host.Host) {
-		keys, set := newKeys(t, peerstore.Ed25519, 1)
-		a := start(t, newHost(), options{set: set})
-		b := start(t, newHost(), options{network: "main\x1b[2J", set: set, signer: keys[0]})
-		_, err := b.Connect(t.Context(), addrOf(a.host))
-		requireStep(t, err, StepNetwork, `is on "test", this node is on "main`)
-		require.ErrorIs(t, err, ErrOtherNetwork)
-		require.ErrorIs(t, b.Refusal(a.host.ID()), ErrOtherNetwork)
-		require.ErrorContains(t, a.Refusal(b.host.ID()), `is on "main\x1b[2J", this node is on "test"`)
-		require.Contains(t, a.Warnings()[0], b.host.ID().String())
-		hosttest.Eventually(t, patience, "the connection ends", func() bool { return len(a.host.Network().Conns())+len(b.host.Network().Conns()) == 0 })
-		require.Empty(t, a.Members())
-		require.Equal(t, peerstore.Unknown, a.entry(keys[0]).State)
-		require.Contains(t, a.entry(keys[0]).Reason, "another network")
-
-		require.NoError(t, b.Close())
-		start(t, b.host, options{}).connect(a)
-		require.NoError(t, a.Refusal(b.host.ID()))
-		require.Empty(t, a.Warnings())
 	})
 }
 
@@ -144,52 +105,4 @@ func TestCrossedConnectsBothSucceed(t *testing.T) {
 		require.Len(t, a.Members(), 1)
 		require.Empty(t, a.waiters)
 	})
-}
-
-func TestAPeerThatStartsLateIsNotCutOff(t *testing.T) {
-	simulate(t, func(t *testing.T, net *sim) {
-		a, dialled, dialling := net.node(options{}), net.host(), net.host()
-		hosttest.Connect(t, a.host, dialled)
-		hosttest.Connect(t, dialling, a.host)
-		time.Sleep(5 * time.Minute)
-		require.Len(t, a.host.Network().Conns(), 2)
-		require.Empty(t, a.Members())
-
-		start(t, dialled, options{})
-		start(t, dialling, options{})
-		hosttest.Eventually(t, time.Second, "both are members", func() bool { return len(a.Members()) == 2 })
-	})
-}
-
-func TestAFailedHelloIsTriedAgain(t *testing.T) {
-	simulate(t, func(t *testing.T, net *sim) {
-		a, b := net.node(options{}), net.node(options{})
-		b.host.SetStreamHandler(helloProtocol, func(s network.Stream) {
-			b.host.SetStreamHandler(helloProtocol, b.handler(helloStreams, b.answerHello))
-			_ = s.ResetWithError(network.StreamResourceLimitExceeded)
-		})
-		a.connect(b)
-	})
-}
-
-func TestJoiningByOneAddress(t *testing.T) {
-	onEachTransport(t, func(t *testing.T, newHost func(...libp2p.Option) host.Host) {
-		description := bytes.Repeat([]byte("# a large validator set\n"), 100_000)
-		keys, set := newKeys(t, peerstore.Ed25519, 1)
-		seed, joiner := start(t, newHost(), options{set: set, signer: keys[0], config: Config{Description: description}}), newHost()
-		got, err := Fetch(t.Context(), joiner, addrOf(seed.host))
-		require.NoError(t, err)
-		require.Equal(t, description, got)
-		start(t, joiner, options{set: set}).learns(patience, keys[0], seed)
-
-		_, err = Fetch(t.Context(), newHost(), addrOf(joiner))
-		require.ErrorIs(t, err, ErrNoDescription)
-		_, err = Fetch(t.Context(), newHost(), addrOf(newHost()))
-		requireStep(t, err, StepFetch, "not a Foggara node")
-	})
-}
-
-func TestNewRefusesAnotherNodesStore(t *testing.T) {
-	_, err := New(hosttest.New(t), openStore(t, hosttest.New(t), options{}), Config{})
-	require.ErrorContains(t, err, "the same key")
 }

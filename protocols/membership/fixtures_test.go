@@ -10,10 +10,14 @@ import (
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/simlink"
 	"github.com/foggara/foggara/peerstore"
@@ -178,4 +182,57 @@ func requireQuiet(t *testing.T, nodes ...testNode) {
 	before := total(nodes...)
 	time.Sleep(10 * time.Second)
 	require.Equal(t, before, total(nodes...))
+}
+
+// cardOf returns the card of a new node that key is bound to.
+func cardOf(t testing.TB, key peerstore.Signer) []byte {
+	store, err := peerstore.Open(peerstore.Config{Network: testNetwork, NodeKey: hosttest.NodeKey(t)})
+	require.NoError(t, err)
+	defer store.Close()
+	b, err := peerstore.Bind(key, testNetwork, store.ID())
+	require.NoError(t, err)
+	require.NoError(t, store.SetBinding(b))
+	return store.OwnCard()
+}
+
+// send opens a stream from a plain host, as a client in another language would.
+func send(t *testing.T, from host.Host, to testNode, id protocol.ID, messages ...proto.Message) network.Stream {
+	t.Helper()
+	hosttest.Connect(t, from, to.host)
+	stream, err := from.NewStream(t.Context(), to.host.ID(), id)
+	require.NoError(t, err)
+	for _, m := range messages {
+		_ = frame.Write(stream, m) // a refusal shows in the next read
+	}
+	return stream
+}
+
+// requireIdle fails if any connection has a goroutine, a timer or a stream in hand.
+func requireIdle(t *testing.T, n testNode) {
+	t.Helper()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, nb := range n.neighbours {
+		require.False(t, nb.working)
+		require.Nil(t, nb.retry)
+		for _, stream := range nb.conn.GetStreams() {
+			require.NotContains(t, stream.Protocol(), "/foggara/")
+		}
+	}
+	require.Empty(t, n.fetches.pending)
+}
+
+func onEachTransport(t *testing.T, f func(*testing.T, func(...libp2p.Option) host.Host)) {
+	for name, newHost := range map[string]func(testing.TB, ...libp2p.Option) host.Host{"tcp": hosttest.New, "quic": hosttest.NewQUIC} {
+		t.Run(name, func(t *testing.T) { f(t, func(opts ...libp2p.Option) host.Host { return newHost(t, opts...) }) })
+	}
+}
+
+func requireStep(t *testing.T, err error, step Step, cause string) {
+	t.Helper()
+	var failure *StepError
+	require.ErrorAs(t, err, &failure)
+	require.Equal(t, step, failure.Step, err)
+	require.ErrorContains(t, err, cause)
+	require.NotContains(t, err.Error(), "\n")
 }

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/internal/statement"
+	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
@@ -66,22 +66,17 @@ func (s *Service) refreshInterest() {
 	}
 }
 
-func readHello(stream network.Stream) (*pb.Hello, statement.Interest, error) {
-	hello := new(pb.Hello)
-	if err := frame.Read(stream, hello, maxHelloSize); err != nil {
-		return nil, statement.Interest{}, err
-	}
-	interest, err := checkHello(hello)
-	return hello, interest, err
-}
-
 func (s *Service) openHello(n *neighbour) error {
-	return exchange(n.ctx, n.conn, helloProtocol, func(stream network.Stream) error {
+	return streams.Call(n.ctx, n.conn, helloProtocol, stepTimeout, nil, func(stream *streams.Stream) error {
 		ours := s.greeting()
 		if err := frame.Write(stream, ours.Hello); err != nil {
 			return err
 		}
-		theirs, interest, err := readHello(stream)
+		theirs := new(pb.Hello)
+		if err := frame.Read(stream, theirs, maxHelloSize); err != nil {
+			return err
+		}
+		interest, err := checkHello(theirs)
 		if err != nil {
 			return err
 		}
@@ -96,8 +91,8 @@ func (s *Service) openHello(n *neighbour) error {
 	})
 }
 
-func (s *Service) answerHello(n *neighbour, stream network.Stream) error {
-	theirs, interest, err := readHello(stream)
+func (s *Service) answerHello(n *neighbour, stream *streams.Stream, theirs *pb.Hello) error {
+	interest, err := checkHello(theirs)
 	if err != nil {
 		return err
 	}
@@ -108,7 +103,7 @@ func (s *Service) answerHello(n *neighbour, stream network.Stream) error {
 	if theirs.Network != ours.Network {
 		refused := s.refuse(n, theirs)
 		// Closing at once could lose the answer, which tells the peer why.
-		_ = stream.SetDeadline(time.Now().Add(refusalLinger))
+		stream.Allow(refusalLinger)
 		if frame.Write(stream, ours.Hello) == nil {
 			_, _ = io.CopyN(io.Discard, stream, maxHelloSize)
 		}
@@ -187,7 +182,7 @@ func (s *Service) refuse(n *neighbour, hello *pb.Hello) error {
 	s.settle(n.peer, err)
 	s.mu.Unlock()
 	// The store refuses the card, and keeps from it why a validator is unknown.
-	ctx, cancel := context.WithTimeout(s.ctx, refusalLinger/2)
+	ctx, cancel := context.WithTimeout(s.tasks.Context(), refusalLinger/2)
 	defer cancel()
 	s.takeCard(ctx, n, hello.Card)
 	return err

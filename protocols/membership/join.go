@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
 
@@ -24,7 +24,7 @@ var ErrNoDescription = errors.New("the peer serves no network.toml: join through
 // node that has none yet. The text is only as trustworthy as the peer whose ID
 // is in addr. The connection stays open. The error is a *StepError.
 func Fetch(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (description []byte, err error) {
-	id, err := dial(ctx, h, addr)
+	id, err := reach(ctx, h, addr)
 	if err != nil {
 		return nil, err
 	}
@@ -32,8 +32,8 @@ func Fetch(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (descript
 	err = errHungUp
 	// The last connection is the newest, and so the least likely to be dead.
 	if conns := h.Network().ConnsToPeer(id); len(conns) > 0 {
-		err = exchange(ctx, conns[len(conns)-1], joinProtocol, func(stream network.Stream) error {
-			_ = stream.SetDeadline(time.Now().Add(joinTimeout))
+		err = streams.Call(ctx, conns[len(conns)-1], joinProtocol, stepTimeout, nil, func(stream *streams.Stream) error {
+			stream.Allow(joinTimeout)
 			return frame.Read(stream, &reply, MaxDescriptionSize+fieldOverhead)
 		})
 	}
@@ -44,14 +44,14 @@ func Fetch(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (descript
 		err = ErrNoDescription
 	case ctx.Err() != nil:
 		err = ctx.Err()
-	case unsupported(err):
+	case streams.Unsupported(err):
 		err = errNotFoggara
 	}
 	return nil, &StepError{addr, StepFetch, err}
 }
 
-func (s *Service) answerJoin(_ *neighbour, stream network.Stream) error {
-	_ = stream.SetDeadline(time.Now().Add(joinTimeout))
+func (s *Service) answerJoin(_ context.Context, stream *streams.Stream) error {
+	stream.Allow(joinTimeout)
 	if _, err := stream.Write(s.description); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/foggara/foggara/internal/statement"
+	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/internal/wait"
 )
 
@@ -22,15 +23,6 @@ const (
 	lastRetry  = time.Minute
 )
 
-type streamKind int
-
-const (
-	helloStreams streamKind = iota
-	statementStreams
-	joinStreams
-	streamKinds
-)
-
 // neighbour is the state of one connection. It is per connection and not per
 // peer, so that a restarted or duplicated peer gets a fresh start.
 type neighbour struct {
@@ -41,10 +33,9 @@ type neighbour struct {
 	hellos *rate.Limiter // each can cost a full offer
 
 	// The rest is guarded by Service.mu.
-	inbound [streamKinds]uint8
-	opens   bool   // this side owes the first hello
-	member  bool   // it passed the network check
-	told    uint64 // the generation of this node's interest that it has
+	opens  bool   // this side owes the first hello
+	member bool   // it passed the network check
+	told   uint64 // the generation of this node's interest that it has
 
 	interest   *statement.Interest // nil until its hello
 	generation uint64
@@ -55,20 +46,20 @@ type neighbour struct {
 	knows      map[statement.ID]struct{} // need not be in the next offer
 
 	working bool
-	backoff time.Duration
+	backoff wait.Backoff
 	retry   *time.Timer
 }
 
 // neighbour returns conn's state, or nil if conn or the service is closed. The
 // caller holds the lock.
 func (s *Service) neighbour(conn network.Conn) *neighbour {
-	if s.closed || conn.IsClosed() {
+	if s.tasks.Cancelled() || conn.IsClosed() {
 		return nil
 	}
 	n := s.neighbours[conn]
 	if n == nil {
 		n = &neighbour{conn: conn, peer: conn.RemotePeer(), hellos: rate.NewLimiter(helloRate, helloBurst)}
-		n.ctx, n.cancel = context.WithCancel(s.ctx)
+		n.ctx, n.cancel = context.WithCancel(s.tasks.Context())
 		s.neighbours[conn] = n
 	}
 	return n
@@ -120,28 +111,21 @@ func (n *neighbour) note(ids ...statement.ID) {
 	}
 }
 
-// handler bounds and tracks the inbound streams of one protocol.
-func (s *Service) handler(kind streamKind, answer func(*neighbour, network.Stream) error) network.StreamHandler {
-	return func(stream network.Stream) {
+// gate returns the gate of one protocol.
+func (s *Service) gate() *streams.Gate {
+	return &streams.Gate{Tasks: s.tasks, Timeout: stepTimeout, PerPeer: maxInbound, ByConn: true, Limited: true}
+}
+
+// answering gives answer the neighbour whose stream it is.
+func answering[M any](s *Service, answer func(*neighbour, *streams.Stream, M) error) func(context.Context, *streams.Stream, M) error {
+	return func(_ context.Context, stream *streams.Stream, first M) error {
 		s.mu.Lock()
 		n := s.neighbour(stream.Conn())
-		if n == nil || n.inbound[kind] == maxInbound {
-			s.mu.Unlock()
-			_ = stream.ResetWithError(network.StreamRateLimited)
-			return
-		}
-		n.inbound[kind]++
-		s.wg.Add(1)
 		s.mu.Unlock()
-		defer s.wg.Done()
-
-		err := use(n.ctx, stream, func(stream network.Stream) error { return answer(n, stream) })
-		if err != nil {
-			log.Debugw("inbound exchange failed", "peer", n.peer, "protocol", stream.Protocol(), "err", err)
+		if n == nil {
+			return errHungUp
 		}
-		s.mu.Lock()
-		n.inbound[kind]--
-		s.mu.Unlock()
+		return answer(n, stream, first)
 	}
 }
 
@@ -165,8 +149,7 @@ func (s *Service) wake(n *neighbour) {
 		return
 	}
 	n.stopRetry()
-	n.working = true
-	s.wg.Go(func() { s.work(n) })
+	n.working = s.tasks.Go(func(context.Context) { s.work(n) })
 }
 
 // work runs n's jobs one at a time, and ends when none is left or one fails.
@@ -182,27 +165,26 @@ func (s *Service) work(n *neighbour) {
 			s.failed(n, err)
 			return
 		}
-		n.backoff = 0
+		n.backoff.Reset()
 	}
 }
 
 func (s *Service) failed(n *neighbour, err error) {
 	log.Debugw("exchange failed", "peer", n.peer, "err", err)
-	if unsupported(err) {
+	if streams.Unsupported(err) {
 		// It is left alone, and may open a hello itself when it is ready.
 		n.opens, n.behind, n.told = false, false, s.generation
 	}
 	if n.ctx.Err() != nil || n.conn.IsClosed() {
 		return
 	}
-	if !n.member && (unsupported(err) || errors.Is(err, errMalformed)) {
+	if !n.member && (streams.Unsupported(err) || errors.Is(err, errMalformed)) {
 		s.settle(n.peer, err)
 	}
 	if s.job(n) == nil {
 		return
 	}
-	n.backoff = min(max(2*n.backoff, firstRetry), lastRetry)
-	n.retry = time.AfterFunc(wait.Jitter(n.backoff), func() {
+	n.retry = time.AfterFunc(n.backoff.Next(firstRetry, lastRetry), func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.wake(n)

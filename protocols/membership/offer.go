@@ -7,11 +7,11 @@ import (
 	"io"
 	"slices"
 
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/internal/statement"
+	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
 
@@ -28,7 +28,7 @@ func (s *Service) offerNews(n *neighbour) error {
 	})
 	var err error
 	for batch := range slices.Chunk(statements, maxOfferIDs) {
-		err = exchange(n.ctx, n.conn, statementsProtocol, func(stream network.Stream) error { return s.offer(stream, batch) })
+		err = streams.Call(n.ctx, n.conn, statementsProtocol, stepTimeout, nil, func(stream *streams.Stream) error { return s.offer(stream, batch) })
 		if err != nil {
 			break
 		}
@@ -45,7 +45,7 @@ func (s *Service) offerNews(n *neighbour) error {
 }
 
 // offer returns once the other side has taken in all that it wants of statements.
-func (s *Service) offer(stream network.Stream, statements []statement.Statement) error {
+func (s *Service) offer(stream *streams.Stream, statements []statement.Statement) error {
 	s.offers.Add(1)
 	ids := make([]statement.ID, len(statements))
 	for i, st := range statements {
@@ -56,7 +56,7 @@ func (s *Service) offer(stream network.Stream, statements []statement.Statement)
 	}
 	var unsent map[statement.ID][]byte
 	for {
-		nextStep(stream)
+		stream.Allow(stepTimeout)
 		var want pb.Want
 		if err := frame.Read(stream, &want, maxIDListSize); errors.Is(err, io.EOF) {
 			return nil
@@ -103,11 +103,7 @@ func deliver(want *pb.Want, unsent map[statement.ID][]byte) (*pb.Delivery, error
 
 // answerOffer fetches the offered statements that this node lacks. It needs no
 // hello first, since each statement names its network and is signed.
-func (s *Service) answerOffer(n *neighbour, stream network.Stream) error {
-	var offer pb.Offer
-	if err := frame.Read(stream, &offer, maxIDListSize); err != nil {
-		return err
-	}
+func (s *Service) answerOffer(n *neighbour, stream *streams.Stream, offer *pb.Offer) error {
 	ids, err := decodeIDs(offer.Ids)
 	if err != nil {
 		return err
@@ -131,8 +127,8 @@ func (s *Service) answerOffer(n *neighbour, stream network.Stream) error {
 }
 
 // fetchSome asks for ids, takes in one delivery, and says how many that held.
-func (s *Service) fetchSome(n *neighbour, stream network.Stream, ids []statement.ID) (int, error) {
-	nextStep(stream)
+func (s *Service) fetchSome(n *neighbour, stream *streams.Stream, ids []statement.ID) (int, error) {
+	stream.Allow(stepTimeout)
 	if err := frame.Write(stream, &pb.Want{Ids: encodeIDs(ids)}); err != nil {
 		return 0, err
 	}

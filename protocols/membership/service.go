@@ -20,6 +20,8 @@ import (
 
 	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/internal/statement"
+	"github.com/foggara/foggara/internal/streams"
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
@@ -55,9 +57,7 @@ type Service struct {
 	held        statement.Store
 	description []byte // framed once, and shared by all who fetch it
 	notifiee    network.Notifiee
-	ctx         context.Context
-	cancel      context.CancelFunc
-	wg          sync.WaitGroup
+	tasks       *tasks.Group
 
 	// Validators have a budget of their own, so strangers cannot delay them.
 	validatorBudget, strangerBudget *budget
@@ -67,7 +67,6 @@ type Service struct {
 	offers, sent, received, rejected, refused atomic.Uint64
 
 	mu         sync.Mutex
-	closed     bool
 	neighbours map[network.Conn]*neighbour
 	members    map[peer.ID]int // connections that passed the check
 	refusals   *simplelru.LRU[peer.ID, refusal]
@@ -112,15 +111,15 @@ func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 		refusals:        refusals,
 		waiters:         map[peer.ID][]chan error{},
 		generation:      1,
+		tasks:           tasks.New(context.Background()),
 	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
 	store.SetAddrs(h.Addrs())
-	s.wg.Go(func() { s.followAddrs(addrs) })
-	s.wg.Go(s.spread)
+	s.tasks.Go(func(ctx context.Context) { s.followAddrs(ctx, addrs) })
+	s.tasks.Go(s.spread)
 
-	h.SetStreamHandler(helloProtocol, s.handler(helloStreams, s.answerHello))
-	h.SetStreamHandler(statementsProtocol, s.handler(statementStreams, s.answerOffer))
-	h.SetStreamHandler(joinProtocol, s.handler(joinStreams, s.answerJoin))
+	h.SetStreamHandler(helloProtocol, streams.Hello(s.gate(), maxHelloSize, answering(s, s.answerHello)))
+	h.SetStreamHandler(statementsProtocol, streams.Hello(s.gate(), maxIDListSize, answering(s, s.answerOffer)))
+	h.SetStreamHandler(joinProtocol, s.gate().Serve(s.answerJoin))
 	s.notifiee = &network.NotifyBundle{
 		ConnectedF: func(_ network.Network, conn network.Conn) {
 			if conn.Stat().Direction != network.DirInbound {
@@ -138,7 +137,7 @@ func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 	return s, nil
 }
 
-func (s *Service) followAddrs(sub event.Subscription) {
+func (s *Service) followAddrs(ctx context.Context, sub event.Subscription) {
 	defer sub.Close()
 	for {
 		select {
@@ -147,7 +146,7 @@ func (s *Service) followAddrs(sub event.Subscription) {
 			if addrs := s.host.Addrs(); len(addrs) > 0 {
 				s.store.SetAddrs(addrs)
 			}
-		case <-s.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 	}
@@ -157,20 +156,19 @@ func (s *Service) followAddrs(sub event.Subscription) {
 // closes neither the host, its connections nor the store.
 func (s *Service) Close() error {
 	s.mu.Lock()
-	first := !s.closed
-	s.closed = true
+	first := !s.tasks.Cancelled()
+	s.tasks.Cancel()
 	for _, n := range s.neighbours {
 		s.drop(n)
 	}
 	s.mu.Unlock()
-	s.cancel()
 	if first {
 		s.host.Network().StopNotify(s.notifiee)
 		s.host.RemoveStreamHandler(helloProtocol)
 		s.host.RemoveStreamHandler(statementsProtocol)
 		s.host.RemoveStreamHandler(joinProtocol)
 	}
-	s.wg.Wait()
+	s.tasks.Stop()
 	return nil
 }
 

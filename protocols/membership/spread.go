@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"context"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -30,7 +31,7 @@ const (
 )
 
 // spread wakes the neighbours that lack news, until Close.
-func (s *Service) spread() {
+func (s *Service) spread(ctx context.Context) {
 	var (
 		cursor uint64
 		news   []statement.Statement
@@ -61,13 +62,13 @@ func (s *Service) spread() {
 		if len(queue) > 0 {
 			next = time.After(trickleGap)
 		}
-		if !wait.Sleep(s.ctx, min(minPause+time.Duration(len(urgent))*pausePerOffer, maxPause)) {
+		if !wait.Sleep(ctx, min(minPause+time.Duration(len(urgent))*pausePerOffer, maxPause)) {
 			return
 		}
 		select {
 		case <-changed:
 		case <-next:
-		case <-s.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 	}

@@ -1,16 +1,13 @@
 package membership
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/multiformats/go-multistream"
 
 	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/peerstore"
@@ -88,40 +85,3 @@ func decodeIDs(data []byte) ([]statement.ID, error) {
 	}
 	return ids, nil
 }
-
-// exchange runs f on a new stream of conn itself. The host would pick the
-// peer's busiest connection, which after a crash is the dead one.
-func exchange(ctx context.Context, conn network.Conn, id protocol.ID, f func(network.Stream) error) error {
-	opening, cancel := context.WithTimeout(network.WithAllowLimitedConn(ctx, "membership"), stepTimeout)
-	defer cancel()
-	stream, err := conn.NewStream(opening)
-	if err != nil {
-		return err
-	}
-	return use(ctx, stream, func(stream network.Stream) error {
-		if err := stream.SetProtocol(id); err != nil {
-			return err
-		}
-		if err := multistream.SelectProtoOrFail(id, stream); err != nil {
-			return err
-		}
-		return f(stream)
-	})
-}
-
-// use runs f on stream and frees it. The end of ctx interrupts f.
-func use(ctx context.Context, stream network.Stream, f func(network.Stream) error) error {
-	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
-	nextStep(stream)
-	if err := f(stream); err != nil {
-		_ = stream.Reset()
-		return err
-	}
-	_ = stream.Close()
-	return nil
-}
-
-func nextStep(stream network.Stream) { _ = stream.SetDeadline(time.Now().Add(stepTimeout)) }
-
-// unsupported reports whether err says that the peer lacks the protocol.
-func unsupported(err error) bool { return errors.Is(err, multistream.ErrNotSupported[protocol.ID]{}) }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p"
+	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/metrics"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
@@ -16,6 +17,101 @@ import (
 
 	"github.com/foggara/foggara/internal/hosttest"
 )
+
+func TestOnePeersSubscriptionsAreBounded(t *testing.T) {
+	limit := newSubscriptionLimit(hosttest.New(t).Network())
+	filter := func(p peer.ID, subscribe bool, topics ...string) int {
+		var subs []*pubsubpb.RPC_SubOpts
+		for _, topic := range topics {
+			subs = append(subs, &pubsubpb.RPC_SubOpts{Topicid: &topic, Subscribe: &subscribe})
+		}
+		kept, err := limit.FilterIncomingSubscriptions(p, subs)
+		require.NoError(t, err)
+		return len(kept)
+	}
+	limit.sweepAt = 16
+	require.Zero(t, filter("a", true, numbered(1, maxSubscriptionName+1)...))
+	require.Equal(t, maxPeerSubscriptions, filter("a", true, numbered(2*maxPeerSubscriptions, 4)...))
+	require.Equal(t, 1, filter("a", true, "0001", "new"))
+	require.Equal(t, 1, filter("a", false, "0001"))
+	require.Equal(t, 1, filter("a", true, "new", "newer"))
+	for i := range 1000 {
+		require.Equal(t, 1, filter(peer.ID(fmt.Sprint(i)), true, "topic"))
+	}
+	require.Less(t, len(limit.topics), 20, "peers that have left are forgotten")
+}
+
+// The listener speaks only gossipsub, as a client in another language may.
+func TestGossipsubForwardsWhatRepairBroughtFirst(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		source, relay, listener := c.bare(nodeConfig{}), c.add(nodeConfig{}), c.bare(nodeConfig{})
+		source.connect(relay)
+		listener.connect(relay)
+		gossip, _ := source.subscribeRaw()
+		_, sub := listener.subscribeRaw()
+		time.Sleep(meshTime)
+		require.Empty(t, relay.Peers())
+
+		data := encode(t, signed(t, source.cfg.key, 1, "tip"))
+		source.pushRaw(relay, data)
+		require.True(t, relay.knows(source.id(), "tip"))
+		require.NoError(t, gossip.Publish(t.Context(), data))
+		msg, err := sub.Next(within(t, time.Second))
+		require.NoError(t, err)
+		require.Equal(t, data, msg.Data)
+
+		relay.announce("own")
+		msg, err = sub.Next(within(t, time.Second))
+		require.NoError(t, err)
+		var a Announcement
+		require.NoError(t, a.UnmarshalBinary(msg.Data))
+		require.NoError(t, a.Verify())
+		id := a.ID()
+		require.Equal(t, string(id[:]), msg.ID)
+		require.NotEmpty(t, msg.Signature)
+	})
+}
+
+func TestSparseMeshHearsAnAnnouncementOnce(t *testing.T) {
+	for name, tc := range map[string]struct {
+		cfg    nodeConfig
+		within time.Duration
+	}{
+		"both paths":        {nodeConfig{}, 2 * time.Second},
+		"without gossipsub": {nodeConfig{noGossip: true}, 30 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				nodes := c.addMany(scaled(50, 20), tc.cfg)
+				ring(nodes, 1, 7)
+				var records []func() []Announcement
+				for _, n := range nodes {
+					records = append(records, n.record())
+				}
+				time.Sleep(meshTime)
+				nodes[0].announce("tip")
+				allLearn(t, tc.within, nodes, nodes[0].id(), "tip")
+				time.Sleep(5 * time.Second)
+				for _, heard := range records {
+					require.Equal(t, nodes[0].Latest(), heard())
+				}
+			})
+		})
+	}
+}
+
+func TestAnnouncementBeforeAnyMeshArrives(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		nodes := c.addMany(5, nodeConfig{ServiceConfig: noPeriodic})
+		nodes[0].announce("before connecting")
+		for i := range 4 {
+			nodes[i].connect(nodes[i+1])
+		}
+		nodes[4].announce("before the mesh")
+		allLearn(t, 2*time.Second, nodes, nodes[0].id(), "before connecting")
+		allLearn(t, 2*time.Second, nodes, nodes[4].id(), "before the mesh")
+	})
+}
 
 // meter counts what a cluster's nodes write to their streams.
 type meter struct {

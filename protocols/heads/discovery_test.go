@@ -1,0 +1,40 @@
+package heads
+
+import (
+	"testing"
+	"time"
+
+	dht "github.com/libp2p/go-libp2p-kad-dht"
+	"github.com/libp2p/go-libp2p/p2p/discovery/routing"
+	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/hosttest"
+)
+
+func TestNodesFindEachOtherThroughNodesOffTheTopic(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		withDHT := func(mode dht.ModeOpt) *node {
+			n := c.bare(nodeConfig{})
+			table, err := dht.New(n.host, dht.Mode(mode), dht.ProtocolPrefix("/test"))
+			require.NoError(t, err)
+			n.closers = append(n.closers, func() { _ = table.Close() })
+			n.cfg.Discovery = routing.NewRoutingDiscovery(table)
+			return n
+		}
+		// As clients the two are in no routing table, so the DHT itself never connects them.
+		between, a, b := withDHT(dht.ModeServer), withDHT(dht.ModeClient).join(), withDHT(dht.ModeClient)
+		a.announce("a")
+		time.Sleep(time.Minute)
+		a.connect(between)
+		b.connect(between)
+		b.join()
+		allLearn(t, 3*time.Second, []*node{b}, a.id(), "a")
+
+		c.net.Partition(ips([]*node{a, between}), ips([]*node{b}))
+		b.announce("b")
+		hosttest.Eventually(t, time.Minute, "the connection ends", func() bool { return len(a.Peers())+len(b.Peers()) == 0 })
+		time.Sleep(2 * time.Minute)
+		c.net.Heal()
+		allLearn(t, lonelySearchPause+discoveryTimeout, []*node{a}, b.id(), "b")
+	})
+}
