@@ -123,7 +123,7 @@ func TestTrustFollowsTheSet(t *testing.T) {
 		w.bootstrapFrom(configs[0])
 		n, leaving, coming := start(t, configs[0]), start(t, configs[1]), start(t, configs[2])
 		trusted := func(other *Node) bool {
-			return n.limits.Trusted(other.ID()) && n.Host().ConnManager().IsProtected(other.ID(), trustTag)
+			return n.limits.Trusted(other.ID()) && n.Host().ConnManager().IsProtected(other.ID(), limits.TrustTag)
 		}
 		hosttest.Eventually(t, 2*time.Second, "the validator is trusted", func() bool { return trusted(leaving) })
 		require.False(t, trusted(coming))
@@ -132,7 +132,7 @@ func TestTrustFollowsTheSet(t *testing.T) {
 		hosttest.Eventually(t, 2*time.Second, "the new one is trusted", func() bool { return trusted(coming) })
 		require.True(t, trusted(leaving))
 		time.Sleep(peerstore.DefaultGrace + time.Second)
-		require.False(t, n.limits.Trusted(leaving.ID()) || n.Host().ConnManager().IsProtected(leaving.ID(), trustTag))
+		require.False(t, n.limits.Trusted(leaving.ID()) || n.Host().ConnManager().IsProtected(leaving.ID(), limits.TrustTag))
 	})
 }
 

@@ -81,9 +81,9 @@ func (w *world) checkHome(dir string) {
 	require.Equal(t, idOf(t, other), view.Entries()[1].Peer)
 	require.Equal(t, other.Listen, view.Entries()[1].Addrs)
 	require.Equal(t, peerstore.Invalid, view.Entries()[2].State)
-	remembered, err := n.loadMemory()
+	remembered, err := n.readRemembered()
 	require.NoError(t, err)
-	require.Equal(t, []peer.AddrInfo{{ID: idOf(t, other), Addrs: other.Listen}}, remembered.peers)
+	require.Equal(t, []peer.AddrInfo{{ID: idOf(t, other), Addrs: other.Listen}}, remembered)
 
 	blocks, err := n.Logs().Log("blocks")
 	require.NoError(t, err)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/membership"
 )
@@ -28,7 +29,7 @@ func (n *Node) fetchNetwork(ctx context.Context) error {
 			last = err.Error()
 			log.Warn("cannot join yet, still trying: ", last)
 		}
-		if !wait.Sleep(ctx, jitter(redialPause(failures, 0))) {
+		if !wait.Sleep(ctx, wait.Around(dial.Pause(failures, 0))) {
 			return fmt.Errorf("cannot join (%s): %w", last, ctx.Err())
 		}
 	}

@@ -22,7 +22,7 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.readNetwork(); err != nil {
 		return err
 	}
-	remembered, err := n.loadMemory()
+	remembered, err := n.readRemembered()
 	if err != nil {
 		return err
 	}
@@ -37,8 +37,7 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.startProtocols(); err != nil {
 		return err
 	}
-	n.spawn(remembered.record, remembered.recall)
-	n.startBootstrap()
+	n.startKeeper(remembered)
 	if err := n.startHTTP(); err != nil {
 		return err
 	}

@@ -54,6 +54,15 @@ func (w *warnings) set(topic, warning string) {
 	w.byTopic[topic] = warning
 }
 
+// setError sets the warning to prefix and err, or clears it if err is nil.
+func (w *warnings) setError(topic, prefix string, err error) {
+	warning := ""
+	if err != nil {
+		warning = prefix + err.Error()
+	}
+	w.set(topic, warning)
+}
+
 func (w *warnings) list() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()

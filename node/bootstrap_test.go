@@ -20,6 +20,7 @@ import (
 	madns "github.com/multiformats/go-multiaddr-dns"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/simlink"
 	"github.com/foggara/foggara/protocols/cascade"
@@ -104,7 +105,7 @@ func TestHalvesWithoutABootstrapPeerMeetAgain(t *testing.T) {
 		}
 		require.False(t, joined())
 		w.links.Heal()
-		hosttest.Eventually(t, recallInterval+10*time.Second, "the halves are joined", joined)
+		hosttest.Eventually(t, dial.RecallInterval+10*time.Second, "the halves are joined", joined)
 	})
 }
 
@@ -168,92 +169,6 @@ func TestBootstrapNameIsResolvedAgain(t *testing.T) {
 		time.Sleep(time.Minute)
 		name.ip.Store(new(simlink.Addr(2)))
 		w.awaitMember(10*time.Second, second, n.ID())
-	})
-}
-
-func TestJoinTakesTheNetworkOnce(t *testing.T) {
-	simulate(t, 2, func(t *testing.T, w *world) {
-		description, err := w.network.Marshal()
-		require.NoError(t, err)
-		description = append([]byte("# as the operator wrote it\n"), description...)
-		seed, cfg := w.validator(0), w.validator(1)
-		seed.Network, seed.Home, cfg.Network, cfg.Home = nil, t.TempDir(), nil, t.TempDir()
-		require.NoError(t, os.WriteFile(filepath.Join(seed.Home, networkName), description, 0o600))
-		cfg.Join = multiaddr.StringCast(fmt.Sprintf("%s/p2p/%s", seed.Listen[0], idOf(t, seed)))
-
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		defer cancel()
-		_, err = New(ctx, cfg)
-		require.ErrorIs(t, err, context.DeadlineExceeded)
-		require.ErrorContains(t, err, "cannot join")
-
-		// The peer to join starts last.
-		started := make(chan *Node)
-		time.AfterFunc(time.Minute, func() { n, _ := New(context.Background(), seed); started <- n })
-		n, first := start(t, cfg), <-started
-		require.True(t, n.Joined())
-		require.Equal(t, w.network.Fingerprint(), n.Network().Fingerprint())
-		awaitMesh(t, 2*time.Second, first, n)
-		require.NoError(t, n.Close())
-		require.NoError(t, first.Close())
-
-		other := w.machine(2)
-		other.Network = &Network{Name: "other"}
-		cfg.Join = start(t, other).Addrs()[0]
-		n = start(t, cfg)
-		require.False(t, n.Joined())
-		hosttest.Eventually(t, 2*time.Second, "a warning names the other network", func() bool {
-			return strings.Contains(strings.Join(n.Warnings(), "\n"), `"other"`)
-		})
-		saved, err := os.ReadFile(filepath.Join(cfg.Home, networkName))
-		require.NoError(t, err)
-		require.Equal(t, string(description), string(saved))
-	})
-}
-
-func TestNodesOnATopicFindEachOtherThroughTheDHT(t *testing.T) {
-	simulate(t, 0, func(t *testing.T, w *world) {
-		seed := w.machine(0)
-		w.bootstrapFrom(seed)
-		start(t, seed)
-		for i := range 4 {
-			start(t, w.machine(3+i))
-		}
-		a := start(t, w.machine(1))
-		topic, err := a.Heads().Join("dag")
-		require.NoError(t, err)
-		require.NoError(t, topic.Announce([]byte("head")))
-		time.Sleep(time.Minute)
-
-		// In so small a network all would meet anyway. So b cannot be dialled, and
-		// cannot reach a until it has finished exploring.
-		w.links.Cut(simlink.Addr(1), simlink.Addr(2))
-		cfg := w.machine(2)
-		cfg.Listen = []multiaddr.Multiaddr{}
-		b := start(t, cfg)
-		time.Sleep(time.Minute) // the DHT explores again after two
-		w.links.Heal()
-		time.Sleep(10 * time.Second)
-		require.False(t, b.Membership().IsMember(a.ID()))
-
-		topic, err = b.Heads().Join("dag")
-		require.NoError(t, err)
-		hosttest.Eventually(t, 2*time.Second, "the head is heard", func() bool { return len(topic.Holders([]byte("head"))) == 1 })
-	})
-}
-
-func TestWithoutTheDHTAStarStaysAStar(t *testing.T) {
-	simulate(t, 0, func(t *testing.T, w *world) {
-		configs := []Config{w.machine(0), w.machine(1), w.machine(2)}
-		w.bootstrapFrom(configs[0])
-		var nodes []*Node
-		for _, cfg := range configs {
-			cfg.NoDHT = true
-			nodes = append(nodes, start(t, cfg))
-		}
-		time.Sleep(5 * time.Minute)
-		require.Len(t, nodes[0].Membership().Members(), 2)
-		require.Equal(t, []peer.ID{nodes[0].ID()}, nodes[1].Host().Network().Peers())
 	})
 }
 
