@@ -103,7 +103,7 @@ func TestStrangersCrowdOutNoValidator(t *testing.T) {
 		require.Len(t, entry.Host().Network().Peers(), room+len(nodes)-1)
 		require.NotZero(t, entry.limits.Stats().Evicted)
 
-		// Nobody has heard of the last validator, and the full node is all that it knows.
+		// Nobody has heard of the last validator, and the crowded node is all that it knows.
 		nodes = append(nodes, start(t, configs[validators-1]))
 		awaitMesh(t, 2*time.Second, nodes...)
 		time.Sleep(45 * time.Second)

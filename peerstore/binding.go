@@ -96,7 +96,7 @@ func checkNetwork(name string) error {
 }
 
 // SignedBytes returns exactly the bytes that the validator key signs, or nil
-// if Check fails. docs/identity.md gives their layout.
+// if Check fails. docs/protocol.md gives their layout.
 func (b *Binding) SignedBytes() []byte {
 	if b.Check() != nil {
 		return nil

@@ -56,7 +56,7 @@ func TestBindingMatchesTheDocumentedVector(t *testing.T) {
 	require.Equal(t, "29867c25ae0cc50d678ab14dea66a646", hex.EncodeToString(id[:]))
 	require.Equal(t, statement.KeyHash(0x92f08f342989901e), parsed.keyHash)
 
-	manual := string(must(os.ReadFile("../docs/identity.md")))
+	manual := string(must(os.ReadFile("../docs/protocol.md")))
 	for _, text := range append(slices.Clone(vectorFields), vectorSignature) {
 		require.Contains(t, manual, text)
 	}

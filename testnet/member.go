@@ -5,13 +5,13 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"sync"
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/peerstore"
 )
@@ -40,9 +40,7 @@ type Member struct {
 // run is one life of a member, from start to stop.
 type run struct {
 	node    *node.Node
-	ctx     context.Context
-	cancel  context.CancelFunc
-	engines sync.WaitGroup
+	engines *tasks.Group
 }
 
 // Name returns v0, v1, ... for a validator and f0, f1, ... for a follower.
@@ -111,7 +109,7 @@ func (n *Net) Go(engine Engine) {
 
 func (m *Member) launch(engine Engine) {
 	r := m.run
-	r.engines.Go(func() { engine(r.ctx, m, r.node) })
+	r.engines.Go(func(ctx context.Context) { engine(ctx, m, r.node) })
 }
 
 func (m *Member) start(ctx context.Context) error {
@@ -154,8 +152,7 @@ func (m *Member) start(ctx context.Context) error {
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	m.run = &run{node: started}
-	m.run.ctx, m.run.cancel = context.WithCancel(context.Background())
+	m.run = &run{node: started, engines: tasks.New(context.Background())}
 	for _, engine := range n.engines {
 		m.launch(engine)
 	}
@@ -197,8 +194,7 @@ func (m *Member) stop() error {
 	if r == nil {
 		return nil
 	}
-	r.cancel()
-	r.engines.Wait()
+	r.engines.Stop()
 	// Without connections, Close has no queue to wait for.
 	return errors.Join(r.node.Host().Network().Close(), r.node.Close())
 }

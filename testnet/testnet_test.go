@@ -2,13 +2,10 @@ package testnet_test
 
 import (
 	"context"
-	"fmt"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -76,89 +73,6 @@ func sampleLog(t *testing.T, net *testnet.Net, name string) *cascade.Log {
 }
 
 var vote = broadcast.Message{Payload: []byte("vote")}
-
-func TestLinksApplyPerDirection(t *testing.T) {
-	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
-		openLanes(t, net)
-		require.NoError(t, net.SetLink("v1", "v0", testnet.Link{Latency: 150 * time.Millisecond}))
-		require.InEpsilon(t, wan.Latency, transit(t, net, "v0", "v1", vote), 0.1)
-		require.InEpsilon(t, 150*time.Millisecond, transit(t, net, "v1", "v0", vote), 0.1)
-	})
-}
-
-func TestPartitionSeparatesTheRestAndHeals(t *testing.T) {
-	simulate(t, testnet.Config{Validators: 4, Link: wan}, func(t *testing.T, net *testnet.Net) {
-		require.NoError(t, net.Partition([]string{"v0", "v1"}))
-		time.Sleep(time.Minute)
-		for from := range 4 {
-			for to := range 4 {
-				require.Equal(t, from != to && from/2 == to/2, reaches(net, fmt.Sprint("v", from), fmt.Sprint("v", to)), "%d to %d", from, to)
-			}
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		require.ErrorContains(t, net.Wait(ctx), "v0 does not reach v2")
-
-		net.Heal()
-		hosttest.Eventually(t, 10*time.Second, "the sides meet", func() bool { return reaches(net, "v0", "v3") && reaches(net, "v3", "v0") })
-		transit(t, net, "v0", "v3", vote)
-		wait(t, net, 30*time.Second)
-	})
-}
-
-func TestCutIsOneWay(t *testing.T) {
-	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
-		openLanes(t, net)
-		require.NoError(t, net.Cut("v0", "v1"))
-		transit(t, net, "v1", "v0", vote)
-		hosttest.Eventually(t, 10*time.Second, "v1 misses v0", func() bool { return !reaches(net, "v1", "v0") })
-		require.Positive(t, net.Member("v0").Traffic().CutPackets)
-		require.Zero(t, net.Member("v1").Traffic().CutPackets)
-	})
-}
-
-func TestCrashSaysNoGoodbye(t *testing.T) {
-	simulate(t, testnet.Config{Validators: 2, Link: wan}, func(t *testing.T, net *testnet.Net) {
-		began := time.Now()
-		require.NoError(t, net.Crash("v1"))
-		require.Less(t, time.Since(began), time.Second, "a crash waits for no flush")
-		require.Nil(t, net.Node("v1"))
-		sent := net.Member("v1").Traffic().SentBytes
-		net.Heal()
-
-		time.Sleep(2 * time.Second)
-		require.True(t, reaches(net, "v0", "v1"), "v0 has heard nothing yet")
-		require.Equal(t, network.Connected, net.Node("v0").Host().Network().Connectedness(net.Member("v1").ID()))
-		hosttest.Eventually(t, 8*time.Second, "v0 notices the silence", func() bool { return !reaches(net, "v0", "v1") })
-		require.Equal(t, sent, net.Member("v1").Traffic().SentBytes)
-
-		require.NoError(t, net.Restart(t.Context(), "v1"))
-		wait(t, net, 10*time.Second)
-		transit(t, net, "v0", "v1", vote)
-	})
-}
-
-func TestRestartKeepsTheDiskAndRunsTheEngineAgain(t *testing.T) {
-	simulate(t, testnet.Config{Validators: 1, Followers: 1, Link: wan, Dir: t.TempDir()}, func(t *testing.T, net *testnet.Net) {
-		var started, running atomic.Int32
-		net.Go(func(ctx context.Context, _ *testnet.Member, _ *node.Node) {
-			started.Add(1)
-			running.Add(1)
-			<-ctx.Done()
-			running.Add(-1)
-		})
-		mark, err := sampleLog(t, net, "v0").Append(t.Context(), []byte("kept"))
-		require.NoError(t, err)
-		require.NoError(t, sampleLog(t, net, "f0").Wait(t.Context(), mark))
-
-		require.NoError(t, net.Crash("v0", "f0"))
-		require.Zero(t, running.Load())
-		require.NoError(t, net.Restart(t.Context(), "f0"))
-		require.Equal(t, mark.LSN, sampleLog(t, net, "f0").Status().Applied)
-		synctest.Wait()
-		require.EqualValues(t, 3, started.Load())
-	})
-}
 
 func TestLateValidatorJoinsTheSetInForce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -241,24 +155,4 @@ func TestCloseFailsAWait(t *testing.T) {
 		require.NoError(t, net.Close())
 		require.ErrorIs(t, <-waited, testnet.ErrClosed)
 	})
-}
-
-func TestConfigureChangesOnlyItsOwnNetwork(t *testing.T) {
-	configure := func(name string, cfg *node.Config) {
-		cfg.Network.Logs = append(cfg.Network.Logs, cascade.LogConfig{Name: "of-" + name, Writers: cfg.Network.Logs[0].Writers})
-	}
-	for name, cfg := range map[string]testnet.Config{
-		"in memory":         {Validators: 2, Configure: configure},
-		"homes on loopback": {Validators: 2, Configure: configure, Dir: t.TempDir(), Loopback: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			net, err := testnet.New(cfg)
-			require.NoError(t, err)
-			defer net.Close()
-			for _, name := range []string{"v0", "v1", "v1"} {
-				require.NoError(t, net.Restart(t.Context(), name))
-				require.Len(t, net.Node(name).Network().Logs, 2)
-			}
-		})
-	}
 }

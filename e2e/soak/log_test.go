@@ -159,7 +159,7 @@ func (h *history) disagreement() string {
 	return all
 }
 
-// audit checks every node's digest against one made from the records seen, by the formula of docs/logs.md.
+// audit checks every node's digest against one made from the records seen, by the formula of docs/protocol.md.
 func (h *history) audit() {
 	h.mu.Lock()
 	seed := []byte("foggara/log/1")

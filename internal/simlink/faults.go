@@ -13,7 +13,7 @@ func (n *Net) SetLink(from, to netip.Addr, l Link) {
 func (n *Net) SetBandwidth(ip netip.Addr, bitsPerSecond int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.shape(ip, n.station(ip), bitsPerSecond)
+	n.shape(ip, n.endpoint(ip), bitsPerSecond)
 }
 
 // Cut drops every packet from one address to another, in that direction only.
@@ -44,14 +44,14 @@ func (n *Net) Partition(groups ...[]netip.Addr) {
 func (n *Net) Isolate(ip netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.station(ip).isolated = true
+	n.endpoint(ip).isolated = true
 }
 
 // Rejoin undoes Isolate. Other cuts stay.
 func (n *Net) Rejoin(ip netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.station(ip).isolated = false
+	n.endpoint(ip).isolated = false
 }
 
 // Heal undoes every Cut, Partition and Isolate. Firewalls stay.
@@ -61,7 +61,7 @@ func (n *Net) Heal() {
 	for _, p := range n.paths {
 		p.cut = false
 	}
-	for _, s := range n.stations {
+	for _, s := range n.endpoints {
 		s.isolated = false
 	}
 }
@@ -72,7 +72,7 @@ func (n *Net) Heal() {
 func (n *Net) Crash(ip netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	clear(n.station(ip).sockets)
+	clear(n.endpoint(ip).sockets)
 }
 
 // Firewall makes ip hear only from the addresses and ports that it sends to
@@ -80,12 +80,12 @@ func (n *Net) Crash(ip netip.Addr) {
 func (n *Net) Firewall(ip netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if s := n.station(ip); s.contacted == nil {
+	if s := n.endpoint(ip); s.contacted == nil {
 		s.contacted = map[netip.AddrPort]bool{}
 	}
 }
 
-// severed reports whether a cut lies between two existing stations.
-func (n *Net) severed(from, to netip.Addr) bool {
-	return n.stations[from].isolated || n.stations[to].isolated || n.path(from, to).cut
+// isCut reports whether a cut lies between two existing endpoints.
+func (n *Net) isCut(from, to netip.Addr) bool {
+	return n.endpoints[from].isolated || n.endpoints[to].isolated || n.path(from, to).cut
 }

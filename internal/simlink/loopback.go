@@ -57,7 +57,7 @@ func (s *socket) readKernel() {
 			return
 		}
 		s.net.mu.Lock()
-		if st := s.net.stations[s.addr.Addr()]; err == nil && !st.isolated {
+		if st := s.net.endpoints[s.addr.Addr()]; err == nil && !st.isolated {
 			st.receive(s, from, buf[:size])
 		}
 		s.net.mu.Unlock()
@@ -67,11 +67,11 @@ func (s *socket) readKernel() {
 func (s *socket) writeBridged(p []byte, to netip.AddrPort) (int, error) {
 	n := s.net
 	n.mu.Lock()
-	st := n.stations[s.addr.Addr()]
+	st := n.endpoints[s.addr.Addr()]
 	var pass bool
 	if peer := n.bridged[to.Port()]; peer != nil && to.Addr() == loopback {
 		wire := n.admit(s, peer.addr, len(p))
-		if st.limited || n.stations[peer.addr.Addr()].limited || n.path(s.addr.Addr(), peer.addr.Addr()).link != (Link{}) {
+		if st.limited || n.endpoints[peer.addr.Addr()].limited || n.path(s.addr.Addr(), peer.addr.Addr()).link != (Link{}) {
 			n.mu.Unlock()
 			return s.send(wire, p, peer.addr)
 		}

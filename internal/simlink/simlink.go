@@ -64,17 +64,17 @@ type Net struct {
 	sim simnet.Simnet
 	wg  sync.WaitGroup
 
-	mu       sync.Mutex // never held while a packet is handed on, which may block
-	closed   bool
-	stations map[netip.Addr]*station
-	paths    map[pair]*path
-	bridged  map[uint16]*socket // by real loopback port
+	mu        sync.Mutex // never held while a packet is handed on, which may block
+	closed    bool
+	endpoints map[netip.Addr]*endpoint
+	paths     map[pair]*path
+	bridged   map[uint16]*socket // by real loopback port
 }
 
 type pair struct{ from, to netip.Addr }
 
-// station is everything at one address.
-type station struct {
+// endpoint is everything at one address.
+type endpoint struct {
 	wire      *simnet.SimConn
 	sockets   map[uint16]*socket
 	limited   bool // a bandwidth was asked for
@@ -94,10 +94,10 @@ type path struct {
 // New starts a network. Under synctest, create and close it inside the bubble.
 func New(cfg Config) *Net {
 	n := &Net{
-		cfg:      cfg,
-		stations: map[netip.Addr]*station{},
-		paths:    map[pair]*path{},
-		bridged:  map[uint16]*socket{},
+		cfg:       cfg,
+		endpoints: map[netip.Addr]*endpoint{},
+		paths:     map[pair]*path{},
+		bridged:   map[uint16]*socket{},
 	}
 	n.sim.LatencyFunc = n.delay
 	n.sim.Start()
@@ -108,8 +108,8 @@ func New(cfg Config) *Net {
 func (n *Net) Close() error {
 	n.mu.Lock()
 	n.closed = true
-	for _, s := range n.stations {
-		s.unplug()
+	for _, s := range n.endpoints {
+		s.closeSockets()
 	}
 	n.mu.Unlock()
 	n.sim.Close()
@@ -121,21 +121,21 @@ func (n *Net) Close() error {
 func (n *Net) Stats(ip netip.Addr) Stats {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.station(ip).stats
+	return n.endpoint(ip).stats
 }
 
-func (n *Net) station(ip netip.Addr) *station {
-	s := n.stations[ip]
+func (n *Net) endpoint(ip netip.Addr) *endpoint {
+	s := n.endpoints[ip]
 	if s == nil {
-		s = &station{sockets: map[uint16]*socket{}}
-		n.stations[ip] = s
+		s = &endpoint{sockets: map[uint16]*socket{}}
+		n.endpoints[ip] = s
 		n.shape(ip, s, n.cfg.Bandwidth)
 	}
 	return s
 }
 
 // shape gives s new queues. The old ones drain at their old rate.
-func (n *Net) shape(ip netip.Addr, s *station, bitsPerSecond int) {
+func (n *Net) shape(ip netip.Addr, s *endpoint, bitsPerSecond int) {
 	if n.closed {
 		return
 	}

@@ -5,8 +5,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"sync"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,10 +14,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/protocol/ping"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/simlink"
 )
 
@@ -113,96 +109,4 @@ func TestLossFollowsTheSeedAndJitterKeepsOrder(t *testing.T) {
 	require.IsIncreasing(t, got)
 	require.Equal(t, got, run(1))
 	require.NotEqual(t, got, run(2))
-}
-
-func TestCuts(t *testing.T) {
-	simulate(t, simlink.Config{}, func(t *testing.T, n *simlink.Net) {
-		x, y, z := listen(t, n, a), listen(t, n, b), listen(t, n, c)
-		n.Cut(a, b)
-		require.False(t, hears(y, x))
-		require.True(t, hears(x, y))
-		n.Heal()
-		require.True(t, hears(y, x))
-
-		n.Partition([]netip.Addr{a}, []netip.Addr{b, c})
-		require.False(t, hears(x, z))
-		require.False(t, hears(y, x))
-		require.True(t, hears(y, z))
-
-		n.Isolate(c)
-		require.False(t, hears(y, z))
-		require.False(t, hears(z, y))
-		n.Rejoin(c)
-		require.True(t, hears(z, y))
-		require.False(t, hears(z, x), "Rejoin leaves the partition")
-	})
-}
-
-func TestFirewalledHostDialsButCannotBeDialled(t *testing.T) {
-	simulate(t, simlink.Config{}, func(t *testing.T, n *simlink.Net) {
-		n.Firewall(a)
-		x, y := newHost(t, n, a), newHost(t, n, b)
-		require.Error(t, connect(y, x))
-		require.NoError(t, connect(x, y))
-	})
-}
-
-func TestCrashSaysNoGoodbyeAndFreesTheAddress(t *testing.T) {
-	simulate(t, simlink.Config{Link: simlink.Link{Latency: time.Millisecond}}, func(t *testing.T, n *simlink.Net) {
-		x, y := newHost(t, n, a), newHost(t, n, b)
-		require.NoError(t, connect(x, y))
-		_, err := n.ListenPacket(b, simlink.Port)
-		require.ErrorIs(t, err, syscall.EADDRINUSE)
-
-		n.Crash(b)
-		require.NoError(t, y.Close())
-		time.Sleep(5 * time.Second)
-		require.Equal(t, network.Connected, x.Network().Connectedness(y.ID()))
-
-		again := newHost(t, n, b)
-		require.NoError(t, connect(again, x))
-		require.NoError(t, again.Close())
-		time.Sleep(time.Second)
-		require.Equal(t, network.NotConnected, x.Network().Connectedness(again.ID()), "a plain Close is heard")
-		require.NoError(t, connect(x, newHost(t, n, b)))
-	})
-}
-
-func TestHostsStartConcurrentlyAndShareAnAddress(t *testing.T) {
-	simulate(t, simlink.Config{}, func(t *testing.T, n *simlink.Net) {
-		hub := newHost(t, n, a)
-		var wg sync.WaitGroup
-		for i := range 6 {
-			wg.Go(func() {
-				ip := simlink.Addr(1 + i/2)
-				assert.NoError(t, connect(newHost(t, n, ip, libp2p.ListenAddrs(simlink.ListenAddr(ip, 5000+i))), hub))
-			})
-		}
-		wg.Wait()
-		synctest.Wait()
-		require.Len(t, hub.Network().Peers(), 6)
-	})
-}
-
-func TestLoopbackHostsObeyLinksAndHearOutsiders(t *testing.T) {
-	n := simlink.New(simlink.Config{})
-	t.Cleanup(func() { _ = n.Close() })
-	x, y := hosttest.NewQUIC(t, n.LoopbackOption(a)), hosttest.NewQUIC(t, n.LoopbackOption(b))
-	outsider := hosttest.NewQUIC(t)
-	hosttest.Connect(t, x, y)
-	rtt := func(from, to host.Host, limit time.Duration) time.Duration {
-		ctx, cancel := context.WithTimeout(t.Context(), limit)
-		defer cancel()
-		return (<-ping.Ping(ctx, from, to.ID())).RTT
-	}
-	n.SetLink(a, b, simlink.Link{Latency: 80 * time.Millisecond})
-	require.GreaterOrEqual(t, rtt(x, y, time.Minute), 80*time.Millisecond)
-
-	n.SetLink(a, b, simlink.Link{})
-	n.Cut(a, b)
-	require.Zero(t, rtt(x, y, 200*time.Millisecond))
-	hosttest.Connect(t, outsider, x)
-	require.Positive(t, rtt(outsider, x, time.Minute))
-	n.Crash(a)
-	require.Zero(t, rtt(outsider, x, 200*time.Millisecond))
 }

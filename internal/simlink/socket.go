@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/marcopolo/simnet"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 const (
@@ -57,7 +59,7 @@ func (n *Net) bind(ip netip.Addr, port int) (*socket, error) {
 	if n.closed {
 		return nil, net.ErrClosed
 	}
-	st := n.station(ip)
+	st := n.endpoint(ip)
 	p := uint16(port)
 	if p == 0 {
 		for p = firstFreePort; p < 65535 && st.sockets[p] != nil; p++ {
@@ -78,8 +80,8 @@ func (n *Net) bind(ip netip.Addr, port int) (*socket, error) {
 	return s, nil
 }
 
-// unplug fails the reads of every socket at the station.
-func (st *station) unplug() {
+// closeSockets fails the reads of every socket at the endpoint.
+func (st *endpoint) closeSockets() {
 	for _, s := range st.sockets {
 		s.closeOnce.Do(func() { close(s.closed) })
 	}
@@ -95,9 +97,9 @@ func (n *Net) deliver(ip netip.Addr, wire *simnet.SimConn) {
 		}
 		from := netip.AddrPortFrom(addrPort(source).Addr(), binary.BigEndian.Uint16(buf))
 		n.mu.Lock()
-		st := n.stations[ip]
-		if n.severed(from.Addr(), ip) || st.contacted != nil && !st.contacted[from] {
-			n.stations[from.Addr()].stats.CutPackets++
+		st := n.endpoints[ip]
+		if n.isCut(from.Addr(), ip) || st.contacted != nil && !st.contacted[from] {
+			n.endpoints[from.Addr()].stats.CutPackets++
 		} else if s := st.sockets[binary.BigEndian.Uint16(buf[2:])]; s != nil {
 			st.receive(s, s.visible(from), buf[headerSize:size])
 		}
@@ -105,7 +107,7 @@ func (n *Net) deliver(ip netip.Addr, wire *simnet.SimConn) {
 	}
 }
 
-func (st *station) receive(s *socket, from netip.AddrPort, data []byte) {
+func (st *endpoint) receive(s *socket, from netip.AddrPort, data []byte) {
 	select {
 	case s.inbox <- datagram{from, slices.Clone(data)}:
 		st.stats.ReceivedBytes += uint64(len(data))
@@ -116,14 +118,14 @@ func (st *station) receive(s *socket, from netip.AddrPort, data []byte) {
 // admit returns the wire that takes a packet from s, or nil to drop it.
 func (n *Net) admit(s *socket, to netip.AddrPort, size int) *simnet.SimConn {
 	from := s.addr.Addr()
-	st := n.stations[from]
-	if st.sockets[s.addr.Port()] != s || n.stations[to.Addr()] == nil || headerSize+size > mtu {
+	st := n.endpoints[from]
+	if st.sockets[s.addr.Port()] != s || n.endpoints[to.Addr()] == nil || headerSize+size > mtu {
 		return nil
 	}
 	if st.contacted != nil {
 		st.contacted[to] = true
 	}
-	if n.severed(from, to.Addr()) {
+	if n.isCut(from, to.Addr()) {
 		st.stats.CutPackets++
 		return nil
 	}
@@ -197,7 +199,7 @@ func (s *socket) Close() error {
 	if s.net.bridged[s.addr.Port()] == s {
 		delete(s.net.bridged, s.addr.Port())
 	}
-	if st := s.net.stations[s.addr.Addr()]; st.sockets[s.addr.Port()] == s {
+	if st := s.net.endpoints[s.addr.Addr()]; st.sockets[s.addr.Port()] == s {
 		delete(st.sockets, s.addr.Port())
 	}
 	return nil
@@ -207,10 +209,7 @@ func (s *socket) SetReadDeadline(t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.deadline = t
-	select {
-	case s.newDeadline <- struct{}{}:
-	default:
-	}
+	wait.Signal(s.newDeadline)
 	return nil
 }
 

@@ -234,7 +234,7 @@ func (b *Broadcaster) store(e *entry) {
 }
 
 // wanted picks from a peer's inventory the origins to ask for. It asks for no
-// stranger that would evict another, or two full nodes would trade them for ever.
+// stranger that would evict another, or two full tables would trade them for ever.
 func (b *Broadcaster) wanted(offered []version) []peer.ID {
 	room := b.cfg.MaxOrigins - b.held.len()
 	if b.held.bytes > 0 && b.held.bytes+maxEncodedSize > b.cfg.MaxBytes {

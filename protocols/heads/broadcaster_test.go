@@ -218,7 +218,7 @@ func TestQuietestUnprotectedOriginIsEvicted(t *testing.T) {
 
 	requireDrop(t, b, by("b", 2), DropDuplicate)
 	offer := []version{{"b", 9, ID{}}, {"a", 9, ID{}}, {"c", 1, ID{}}}
-	require.Equal(t, []peer.ID{"a"}, b.wanted(offer), "a full node asks for no stranger")
+	require.Equal(t, []peer.ID{"a"}, b.wanted(offer), "a full table asks for no stranger")
 
 	protected["a"], protected["b"], protected["c"] = true, true, true
 	require.Equal(t, []peer.ID{"b", "a"}, b.wanted(offer))

@@ -45,7 +45,7 @@ const (
 	DropTooLarge  DropReason = "too_large" // over the limits of an announcement
 	DropMalformed DropReason = "malformed" // not canonical, or for another network or topic
 	DropSignature DropReason = "signature" // not signed by its origin
-	DropRejected  DropReason = "rejected"  // refused by the topic's validator function
+	DropRejected  DropReason = "rejected"  // refused by the function given to WithValidator
 	DropEvicted   DropReason = "evicted"   // an origin was forgotten to stay within the bounds
 	DropOverflow  DropReason = "overflow"  // an event was lost because nobody polled
 )

@@ -144,7 +144,7 @@ func TestFloodOfOriginsIsBoundedAndSparesTheProtected(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		settled := nodes[1].Stats()
 		time.Sleep(30 * time.Second)
-		require.Equal(t, settled, nodes[1].Stats(), "full nodes do not trade origins for ever")
+		require.Equal(t, settled, nodes[1].Stats(), "full tables do not trade origins for ever")
 		for _, n := range nodes {
 			require.Equal(t, bound, n.Stats().Origins)
 			require.Zero(t, n.Stats().PendingEvents)

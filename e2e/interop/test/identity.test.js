@@ -5,8 +5,8 @@ import { generateKeyPair } from "@libp2p/crypto/keys";
 import { peerIdFromPrivateKey, peerIdFromString } from "@libp2p/peer-id";
 import { keyText, makeCard, openBinding, signedBytes, Validators } from "../src/identity.js";
 
-test("the test vector in docs/identity.md", async () => {
-  const page = await readFile(new URL("../../../docs/identity.md", import.meta.url), "utf8");
+test("the test vector in docs/protocol.md", async () => {
+  const page = await readFile(new URL("../../../docs/protocol.md", import.meta.url), "utf8");
   const [, fields, , signature] = page.slice(page.indexOf("### Test vector")).split("```");
   const signed = Buffer.from(fields.replace(/\s/g, ""), "hex");
   const binding = {

@@ -8,7 +8,7 @@
 // after a uvarint length. After an accepted OP_FOLLOW it becomes a flow stream
 // from the feeder: an item is one sealed batch, or the term starts of a new
 // history, one after another. Its notes are Report downwards and Ack upwards.
-// docs/logs.md has the encoding of seals and batches.
+// docs/protocol.md has the encoding of seals and batches.
 
 package pb
 

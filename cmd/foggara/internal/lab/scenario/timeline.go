@@ -11,14 +11,13 @@ import (
 
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // play carries out the events in order. One that is slow delays the next.
 func (r *runner) play(ctx context.Context) {
 	for i, e := range r.events {
-		select {
-		case <-time.After(time.Until(r.start.Add(e.at))):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Until(r.start.Add(e.at))) {
 			return
 		}
 		if i == 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/testnet"
@@ -14,21 +15,16 @@ import (
 // node. A node that was down or slow skips the rounds that it missed.
 func (s sender) repeat(ctx context.Context, w Workload) {
 	round := 0
-	if elapsed := time.Since(s.start) - w.Start; !s.punctual && elapsed >= 0 {
+	if elapsed := time.Since(s.start) - w.Start; !s.fromStart && elapsed >= 0 {
 		round = int(elapsed/w.Every) + 1
 	}
 	for ; ; round++ {
 		round = max(round, int((time.Since(s.start)-w.Start)/w.Every))
 		due := w.Start + time.Duration(round)*w.Every
-		if w.Stop > 0 && due >= w.Stop {
+		if w.Stop > 0 && due >= w.Stop || !wait.Sleep(ctx, time.Until(s.start.Add(due))) {
 			return
 		}
-		select {
-		case <-time.After(time.Until(s.start.Add(due))):
-			s.report(ctx, s.send(ctx, w, round))
-		case <-ctx.Done():
-			return
-		}
+		s.report(ctx, s.send(ctx, w, round))
 	}
 }
 

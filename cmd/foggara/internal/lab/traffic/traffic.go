@@ -100,8 +100,8 @@ type traffic struct {
 
 // past is what a member keeps over its runs. They never overlap, so it needs no lock.
 type past struct {
-	// punctual is true during a run that began before the traffic did.
-	punctual bool
+	// fromStart is true during a run that began before the traffic did.
+	fromStart bool
 	// heads holds the latest sample heard from each origin.
 	heads map[peer.ID]string
 }
@@ -111,7 +111,7 @@ type past struct {
 func Start(net *testnet.Net, cfg Config) time.Time {
 	t := &traffic{Config: cfg, net: net, start: time.Now(), tag: "sample-" + rand.Text()[:8], names: Names(net), pasts: map[*testnet.Member]*past{}}
 	for _, m := range net.Members() {
-		t.pasts[m] = &past{punctual: m.Node() != nil, heads: map[peer.ID]string{}}
+		t.pasts[m] = &past{fromStart: m.Node() != nil, heads: map[peer.ID]string{}}
 	}
 	net.Go(t.run)
 	return t.start
@@ -153,7 +153,7 @@ func (t *traffic) run(ctx context.Context, m *testnet.Member, n *node.Node) {
 		}
 	}
 	wg.Wait()
-	s.punctual = false
+	s.fromStart = false
 }
 
 func (t *traffic) has(k Kind) bool {

@@ -1,0 +1,36 @@
+package scenario
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
+)
+
+func TestSlowDiskWarns(t *testing.T) {
+	delay, err := probeDisk(t.Context(), time.Now().Add(time.Millisecond), t.TempDir())
+	require.NoError(t, err)
+	require.Positive(t, delay)
+
+	r := &runner{Scenario: &Scenario{}, result: report.Result{SyncDelayMs: 80}}
+	r.conclude()
+	require.Len(t, r.result.Warnings, 1)
+	require.Contains(t, r.result.Warnings[0], "The disk")
+}
+
+func TestLateTimersWarnOnlyWhenTheyMatter(t *testing.T) {
+	warns := func(delayMs float64, latency time.Duration) bool {
+		r := &runner{Scenario: &Scenario{}, deliveries: map[traffic.Channel][]traffic.Delivery{traffic.Urgent: {{Latency: latency}}}}
+		r.result.TimerDelayMs = delayMs
+		r.conclude()
+		return slices.ContainsFunc(r.result.Warnings, func(w string) bool { return strings.Contains(w, "CPU") })
+	}
+	require.True(t, warns(20, 50*time.Millisecond))
+	require.False(t, warns(20, time.Second))
+	require.False(t, warns(1, time.Millisecond))
+}
