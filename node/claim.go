@@ -3,79 +3,50 @@ package node
 import (
 	"errors"
 	"fmt"
-	"time"
 
+	"github.com/foggara/foggara/internal/stored"
 	"github.com/foggara/foggara/peerstore"
 )
 
 // anyNetwork names a store in memory whose network does not matter.
 const anyNetwork = "any"
 
-// claim is which validator key the node speaks for: by a binding, or else by a pin.
+// claimFile is binding.json, which says for which validator key the node
+// speaks. It has one of the two fields.
+type claimFile struct {
+	stored.Versioned
+	Binding []byte        `json:"binding,omitempty"`
+	Pinned  peerstore.Key `json:"pinned,omitzero"`
+}
+
+// claim is a key, with its binding unless it is pinned.
 type claim struct {
 	key     peerstore.Key
 	binding *peerstore.Binding
 }
 
-// claimFile is binding.json. It has one of the two fields.
-type claimFile struct {
-	versioned
-	Binding []byte        `json:"binding,omitempty"`
-	Pinned  peerstore.Key `json:"pinned,omitzero"`
-}
-
-func bindingClaim(b *peerstore.Binding) (claim, error) {
-	if b == nil {
-		return claim{}, fmt.Errorf("%w: it is nil", peerstore.ErrInvalidBinding)
-	}
-	return claim{b.Validator, b}, nil
-}
-
-func (c claim) applyTo(store *peerstore.Store) error {
-	if c.binding != nil {
-		return store.SetBinding(c.binding)
-	}
-	return store.ClaimPin(c.key)
-}
-
 // SetBinding makes the node speak for b's key at once, and saves b in the home.
 // Given a revocation, the node keeps and spreads it.
-func (n *Node) SetBinding(b *peerstore.Binding) error {
-	c, err := bindingClaim(b)
-	if err != nil {
-		return err
-	}
-	return n.setClaim(c)
-}
+func (n *Node) SetBinding(b *peerstore.Binding) error { return n.identity.SetBinding(b) }
 
 // ClaimPin makes the node speak for a key that the validator set pins to it, and
 // saves that in the home.
-func (n *Node) ClaimPin(key peerstore.Key) error { return n.setClaim(claim{key: key}) }
+func (n *Node) ClaimPin(key peerstore.Key) error { return n.identity.ClaimPin(key) }
 
-func (n *Node) setClaim(c claim) error {
-	n.claimMu.Lock()
-	defer n.claimMu.Unlock()
-	if err := c.applyTo(n.identity); err != nil {
-		return err
-	}
-	if !n.identity.View().Self().Key.IsZero() {
-		n.warnings.set(claimName, "")
-	}
-	return n.home.saveClaim(c)
-}
-
-// startClaim takes up the saved claim, and then the one in Config.
-func (n *Node) startClaim() error {
+// startIdentity takes up the saved claim, and then the one in Config.
+func (n *Node) startIdentity() error {
 	saved, err := n.home.readClaim()
 	if err != nil {
 		return err
 	}
-	if !saved.key.IsZero() {
-		// The node starts all the same, so that foggara bind can mend it.
-		if err := saved.applyTo(n.identity); err != nil {
-			n.warnings.set(claimName, fmt.Sprintf("%s is not used: %v", n.home.path(claimName), err))
-			saved = claim{}
-		}
+	cfg := peerstore.Config{Network: n.network.Name, Validators: n.network.Validators, Path: n.home.path(identityName), Grace: n.cfg.Grace}
+	n.identity, err = n.home.openIdentity(cfg, saved, func(problem string) { n.warnings.set(claimName, problem) })
+	if err != nil {
+		return err
+	}
+	n.onClose(n.identity.Close)
+	if n.identity.View().Self().Key.IsZero() {
+		saved = claim{}
 	}
 	switch cfg := &n.cfg; {
 	case cfg.Binding != nil:
@@ -106,16 +77,21 @@ func (h *Home) Validator() (peerstore.Key, error) {
 // the error is ErrHomeInUse. A home without network.toml takes a binding for any
 // network, and no revocation.
 func (h *Home) SetBinding(b *peerstore.Binding) error {
-	c, err := bindingClaim(b)
-	if err != nil {
-		return err
+	network := anyNetwork
+	if b != nil {
+		if _, err := h.Network(); err != nil && b.IsRevocation() {
+			return err
+		}
+		network = b.Network
 	}
-	return h.setClaim(c)
+	return h.withIdentity(network, func(store *peerstore.Store) error { return store.SetBinding(b) })
 }
 
 // ClaimPin is Node.ClaimPin for a node that is not running; for one that is, the
 // error is ErrHomeInUse.
-func (h *Home) ClaimPin(key peerstore.Key) error { return h.setClaim(claim{key: key}) }
+func (h *Home) ClaimPin(key peerstore.Key) error {
+	return h.withIdentity(anyNetwork, func(store *peerstore.Store) error { return store.ClaimPin(key) })
+}
 
 // NextSerial returns a serial above that of any binding of key that the home has
 // seen. While its node runs, the error is ErrHomeInUse.
@@ -150,22 +126,6 @@ func (h *Home) Self() (self peerstore.Self, err error) {
 	return self, err
 }
 
-func (h *Home) setClaim(c claim) error {
-	network := anyNetwork
-	if c.binding != nil {
-		if _, err := h.Network(); err != nil && c.binding.IsRevocation() {
-			return err
-		}
-		network = c.binding.Network
-	}
-	return h.withIdentity(network, func(store *peerstore.Store) error {
-		if err := c.applyTo(store); err != nil {
-			return err
-		}
-		return h.saveClaim(c)
-	})
-}
-
 // withIdentity calls f under the home's lock, on the store as a node would have
 // it. A home without network.toml gets one in memory, for the network named.
 func (h *Home) withIdentity(fallback string, f func(*peerstore.Store) error) (err error) {
@@ -181,38 +141,56 @@ func (h *Home) withIdentity(fallback string, f func(*peerstore.Store) error) (er
 	if err != nil {
 		return err
 	}
-	keeper := h
+	path := h.path(identityName)
 	network, err := h.Network()
 	if errors.Is(err, ErrNoNetwork) {
-		keeper, network, err = &Home{key: h.key}, &Network{Name: fallback}, nil
+		path, network, err = "", &Network{Name: fallback}, nil
+	} else if err == nil {
+		err = h.prepareData(network.Name)
 	}
 	if err != nil {
 		return err
 	}
-	if err := keeper.prepareData(network.Name); err != nil {
-		return err
-	}
-	store, err := keeper.openIdentity(network, 0)
+	store, err := h.openIdentity(peerstore.Config{Network: network.Name, Validators: network.Validators, Path: path}, saved, func(string) {})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, store.Close()) }()
-	if !saved.key.IsZero() {
-		_ = saved.applyTo(store) // an unusable claim is what f may be about to replace
-	}
-	return f(store)
+	return errors.Join(f(store), store.Close())
 }
 
-func (h *Home) openIdentity(network *Network, grace time.Duration) (*peerstore.Store, error) {
-	return peerstore.Open(peerstore.Config{
-		Network: network.Name, NodeKey: h.key, Path: h.path(identityName), Validators: network.Validators, Grace: grace,
-	})
+// openIdentity returns the store with the saved claim, and saves each later one.
+// A claim that cannot be used goes to warn, since a new one is how to mend it.
+func (h *Home) openIdentity(cfg peerstore.Config, saved claim, warn func(problem string)) (*peerstore.Store, error) {
+	restored := false
+	cfg.NodeKey = h.key
+	cfg.SaveClaim = func(key peerstore.Key, b *peerstore.Binding) (err error) {
+		if restored {
+			if err = h.saveClaim(key, b); err == nil {
+				warn("")
+			}
+		}
+		return err
+	}
+	store, err := peerstore.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if saved.binding != nil {
+		err = store.SetBinding(saved.binding)
+	} else if !saved.key.IsZero() {
+		err = store.ClaimPin(saved.key)
+	}
+	if err != nil {
+		warn(fmt.Sprintf("%s is not used: %v", h.path(claimName), err))
+	}
+	restored = true
+	return store, nil
 }
 
 func (h *Home) readClaim() (claim, error) {
 	const remedy = "remove it and run foggara bind again"
 	var file claimFile
-	if _, err := readStored(h.path(claimName), &file, remedy); err != nil {
+	if _, err := stored.ReadJSON(h.path(claimName), &file, remedy); err != nil {
 		return claim{}, err
 	}
 	if len(file.Binding) == 0 {
@@ -222,22 +200,18 @@ func (h *Home) readClaim() (claim, error) {
 	if err := b.UnmarshalBinary(file.Binding); err != nil {
 		return claim{}, fmt.Errorf("cannot use %s (%s): %w", h.path(claimName), remedy, err)
 	}
-	return bindingClaim(&b)
+	return claim{b.Validator, &b}, nil
 }
 
-// saveClaim leaves a revocation to the store, since it changes no claim.
-func (h *Home) saveClaim(c claim) (err error) {
-	if h.dir == "" || c.binding != nil && c.binding.IsRevocation() {
-		return nil
-	}
-	file := claimFile{versioned: versioned{formatVersion}}
-	if c.binding == nil {
-		file.Pinned = c.key
-	} else if file.Binding, err = c.binding.MarshalBinary(); err != nil {
+func (h *Home) saveClaim(key peerstore.Key, b *peerstore.Binding) (err error) {
+	var file claimFile
+	if b == nil {
+		file.Pinned = key
+	} else if file.Binding, err = b.MarshalBinary(); err != nil {
 		return err
 	}
-	if err := writeStored(h.path(claimName), file); err != nil {
-		return fmt.Errorf("cannot save the binding, so it will not outlive this run: %w", err)
+	if err := stored.WriteJSON(h.path(claimName), &file); err != nil {
+		return fmt.Errorf("cannot save the binding: %w", err)
 	}
 	return nil
 }

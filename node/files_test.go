@@ -2,7 +2,6 @@ package node
 
 import (
 	"os"
-	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -82,8 +81,7 @@ func TestNetworkFileMistakes(t *testing.T) {
 func TestEverySettingReachesTheConfig(t *testing.T) {
 	s, err := parseSettings(configName, []byte(readFile(t, "testdata/config.toml")))
 	require.NoError(t, err)
-	cfg := Config{Control: true}
-	cfg.fill(&s.Config)
+	cfg := settings{Config: Config{Control: true}}.over(*s).Config
 	trusted, err := parsePeerID(somePeer)
 	require.NoError(t, err)
 	require.Equal(t, Config{
@@ -105,8 +103,7 @@ func TestEverySettingReachesTheConfig(t *testing.T) {
 	}, cfg)
 	require.Equal(t, Logging{Level: "warn", Format: "json"}, s.logging)
 
-	own := Config{MaxPeers: 7, Listen: loopback()}
-	own.fill(&s.Config)
+	own := settings{Config: Config{MaxPeers: 7, Listen: loopback()}}.over(*s)
 	require.Equal(t, 7, own.MaxPeers)
 	require.Equal(t, loopback(), own.Listen)
 	require.Empty(t, own.ControlTCP, "an embedded node opens no control port unasked")
@@ -140,19 +137,10 @@ func TestSettingsMistakes(t *testing.T) {
 
 func TestEverySettingIsDocumented(t *testing.T) {
 	manual, example := readFile(t, "../docs/configuration.md"), readFile(t, "testdata/config.toml")
-	var check func(prefix string, table reflect.Type)
-	check = func(prefix string, table reflect.Type) {
-		for field := range table.Fields() {
-			key := field.Tag.Get("toml")
-			if field.Type.Kind() == reflect.Struct && field.Type != reflect.TypeFor[scalar]() {
-				check(key+".", field.Type)
-				continue
-			}
-			require.True(t, strings.Contains(manual, "| `"+prefix+key+"` |"), "%s%s is not in the manual", prefix, key)
-			require.Contains(t, example, "\n"+key+" = ")
-		}
+	for _, s := range new(settings).table() {
+		require.True(t, strings.Contains(manual, "| `"+s.key+"` |"), "%s is not in the manual", s.key)
+		require.Contains(t, example, "\n"+s.key[strings.LastIndex(s.key, ".")+1:]+" = ")
 	}
-	check("", reflect.TypeFor[configFile]())
 }
 
 var oneLine = regexp.MustCompile(`^(network|config)\.toml[^\n\r\x1b]*$`)

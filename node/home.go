@@ -15,6 +15,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/atomicfile"
+	"github.com/foggara/foggara/internal/stored"
 	"github.com/foggara/foggara/peerstore/keyfile"
 )
 
@@ -39,6 +40,12 @@ var (
 	ErrHomeInUse = errors.New("already in use by a running node")
 	// ErrNoNetwork means that a node has not been told which network it is on.
 	ErrNoNetwork = errors.New("no network")
+
+	// ErrNewerFormat means that a later release wrote a file of the home, which
+	// is left untouched. Packages peerstore and cascade have the same value.
+	ErrNewerFormat = stored.ErrNewerFormat
+	// ErrDamaged is the same for a file that cannot be parsed or fails a check.
+	ErrDamaged = stored.ErrDamaged
 )
 
 // Home is a home directory, for use without a running node. It holds no lock
@@ -51,7 +58,7 @@ type Home struct {
 
 // format marks the data directory with its version and its network.
 type format struct {
-	versioned
+	stored.Versioned
 	Network string `json:"network"`
 }
 
@@ -205,7 +212,7 @@ func (h *Home) lock() (unlock func() error, err error) {
 
 func (h *Home) readFormat() (format, error) {
 	var f format
-	_, err := readStored(h.path(formatName), &f, "restore it from a backup")
+	_, err := stored.ReadJSON(h.path(formatName), &f, "restore it from a backup")
 	return f, err
 }
 
@@ -226,5 +233,5 @@ func (h *Home) prepareData(network string) error {
 	if err := os.MkdirAll(h.path(dataName), 0o700); err != nil {
 		return err
 	}
-	return writeStored(h.path(formatName), format{versioned{formatVersion}, network})
+	return stored.WriteJSON(h.path(formatName), &format{Network: network})
 }

@@ -187,19 +187,3 @@ func TestBindingForAnotherNetworkIsAWarning(t *testing.T) {
 	require.NoError(t, n.SetBinding(right))
 	require.Empty(t, n.Warnings())
 }
-
-func FuzzParseStored(f *testing.F) {
-	_, id := newNodeKey(f)
-	f.Add([]byte(`{"version": 1, "peers": [{"ID": "` + id.String() + `", "Addrs": ["/ip4/10.0.0.1/tcp/1", null]}, null]}`))
-	f.Add([]byte(`{"version": 1, "network": "n", "binding": "/w==", "pinned": "x:00"}`))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		var marker format
-		var saved claimFile
-		var peers rememberedFile
-		for file, head := range map[any]*versioned{&marker: &marker.versioned, &saved: &saved.versioned, &peers: &peers.versioned} {
-			if parseStored(data, file) == nil {
-				require.Equal(t, formatVersion, head.Version)
-			}
-		}
-	})
-}

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -22,6 +20,7 @@ import (
 
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/internal/wait"
+	"github.com/foggara/foggara/node/internal/httpserve"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/cascade"
 )
@@ -54,32 +53,11 @@ func (n *Node) startHTTP() error {
 		mux.HandleFunc("GET /debug/pprof/{name...}", serveProfile)
 	}
 
-	var conns sync.WaitGroup
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: (maxProfileSeconds + 30) * time.Second, IdleTimeout: 2 * time.Minute}
 	n.spawn(func(ctx context.Context) {
-		server := &http.Server{
-			Handler:        mux,
-			ReadTimeout:    10 * time.Second,
-			WriteTimeout:   (maxProfileSeconds + 30) * time.Second,
-			IdleTimeout:    2 * time.Minute,
-			MaxHeaderBytes: 16 << 10,
-			BaseContext:    func(net.Listener) context.Context { return ctx },
-			ConnState: func(_ net.Conn, state http.ConnState) {
-				switch state {
-				case http.StateNew:
-					conns.Add(1)
-				case http.StateClosed:
-					conns.Done()
-				}
-			},
+		if err := httpserve.Run(ctx, server, netutil.LimitListener(listener, maxHTTPConns)); err != nil {
+			n.warnings.set("http", "the HTTP listener has failed, restart the node: "+err.Error())
 		}
-		conns.Go(func() {
-			if err := server.Serve(netutil.LimitListener(listener, maxHTTPConns)); !errors.Is(err, http.ErrServerClosed) {
-				n.warnings.set("http", "the HTTP listener has failed, restart the node: "+err.Error())
-			}
-		})
-		<-ctx.Done()
-		_ = server.Close()
-		conns.Wait()
 	})
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/node/internal/limits"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
@@ -42,7 +43,6 @@ type Node struct {
 	httpAddr    net.Addr
 
 	warnings warnings
-	claimMu  sync.Mutex // keeps the saved claim in the order of the store's
 
 	closers   []func() error // run last to first
 	closeOnce sync.Once
@@ -145,15 +145,10 @@ func (n *Node) onClose(closePart func() error) { n.closers = append(n.closers, c
 
 // spawn runs tasks until Close comes to them: after what was started later, and
 // before what was started earlier.
-func (n *Node) spawn(tasks ...func(context.Context)) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	for _, task := range tasks {
-		running.Go(func() { task(ctx) })
+func (n *Node) spawn(work ...func(context.Context)) {
+	group := tasks.New(context.Background())
+	for _, task := range work {
+		group.Go(task)
 	}
-	n.onClose(func() error {
-		cancel()
-		running.Wait()
-		return nil
-	})
+	n.onClose(func() error { group.Stop(); return nil })
 }

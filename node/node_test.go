@@ -112,7 +112,9 @@ func TestConfigMistakes(t *testing.T) {
 		`binding is for network "main"`:      {Network: network, NodeKey: key, Binding: bind("main", id)},
 		"binding is for another node":        {Network: network, Binding: bind("test", id)},
 	} {
-		orList(&cfg.Listen, loopback())
+		if cfg.Listen == nil {
+			cfg.Listen = loopback()
+		}
 		_, err := New(t.Context(), cfg)
 		require.ErrorContains(t, err, want)
 	}

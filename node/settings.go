@@ -1,27 +1,24 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/multiformats/go-multiaddr"
-
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/internal/tomlfile"
-	"github.com/foggara/foggara/protocols/broadcast"
-	"github.com/foggara/foggara/protocols/cascade"
-	"github.com/foggara/foggara/protocols/heads"
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/flow"
 )
 
 const (
 	maxCount = 1 << 30
-	// minSize catches a size whose unit was forgotten.
-	minSize = 1 << 10
 
 	// The protocols refuse what lies beyond these too, but cannot name the line.
 	maxOrigins    = 4096
@@ -36,66 +33,85 @@ type settings struct {
 	tokenFile string
 }
 
-// configFile is config.toml. docs/configuration.md describes each key.
-type configFile struct {
-	Listen    *[]string `toml:"listen"`
-	Announce  []string  `toml:"announce"`
-	Bootstrap []string  `toml:"bootstrap"`
-	Peers     struct {
-		Max     *int64   `toml:"max"`
-		Trusted []string `toml:"trusted"`
-		DHT     *bool    `toml:"dht"`
-	} `toml:"peers"`
-	Identity struct {
-		Grace scalar `toml:"grace"`
-	} `toml:"identity"`
-	Messages messagesTable `toml:"messages"`
-	Heads    headsTable    `toml:"heads"`
-	Logs     logsTable     `toml:"logs"`
-	Control  struct {
-		Listen    string `toml:"listen"`
-		TokenFile string `toml:"token_file"`
-	} `toml:"control"`
-	HTTP struct {
-		Listen string `toml:"listen"`
-		Pprof  bool   `toml:"pprof"`
-	} `toml:"http"`
-	Logging struct {
-		Level  string `toml:"level"`
-		Format string `toml:"format"`
-	} `toml:"logging"`
+// table lists every key of config.toml with its field in s, its default and its
+// check. docs/configuration.md describes each.
+func (s *settings) table() []setting {
+	messages, heads, logs := &s.Broadcast, &s.Heads, &s.Cascade
+	return []setting{
+		listSetting("listen", &s.Listen, parseListenAddr),
+		listSetting("announce", &s.Announce, parseAnnounceAddr),
+		listSetting("bootstrap", &s.Bootstrap, ParsePeerAddr),
+
+		countSetting("peers.max", &s.MaxPeers, DefaultMaxPeers, 1, maxCount),
+		listSetting("peers.trusted", &s.Trusted, parsePeerID),
+		boolSetting("peers.dht", &s.NoDHT, true),
+		timeSetting("identity.grace", &s.Grace, peerstore.DefaultGrace, 0),
+
+		countSetting("messages.queue_messages", &messages.QueueMessages, 16384, 1, maxCount),
+		sizeSetting("messages.queue_bytes", &messages.QueueBytes, 32<<20),
+		sizeSetting("messages.inbox_bytes", &messages.InboxBytes, flow.DefaultBuffer),
+		countSetting("messages.rate_limit", &messages.RateLimit, 0, 0, maxCount),
+		timeSetting("messages.heartbeat", &messages.Heartbeat, cmp.Or(min(2*time.Second, messages.Timeout/3), 2*time.Second), minHeartbeat),
+		timeSetting("messages.timeout", &messages.Timeout, max(7*time.Second, 3*messages.Heartbeat), 0),
+		timeSetting("messages.flush_timeout", &messages.FlushTimeout, 3*time.Second, 0),
+
+		countSetting("heads.max_topics", &heads.MaxTopics, 256, 1, maxCount),
+		countSetting("heads.max_origins", &heads.MaxOrigins, 2048, 1, maxOrigins),
+		sizeSetting("heads.max_bytes", &heads.MaxBytes, 8<<20),
+		countSetting("heads.fanout", &heads.Fanout, 3, 1, maxCount),
+		countSetting("heads.ttl", &heads.TTL, 6, 1, maxCount),
+		countSetting("heads.seen_ids", &heads.SeenIDs, 1000, 1, maxCount),
+		timeSetting("heads.announce_interval", &heads.AnnounceInterval, 100*time.Millisecond, 0),
+		timeSetting("heads.repair_interval", &heads.RepairInterval, 3*time.Second, 0),
+
+		boolSetting("logs.follow", &s.NoFollow, true),
+		listSetting("logs.skip", &s.SkipLogs, anyText),
+		sizeSetting("logs.retain_bytes", &s.RetainBytes, 0),
+		countSetting("logs.max_followers", &logs.MaxFollowers, 16, 1, maxCount),
+		countSetting("logs.max_absent_slots", &logs.MaxAbsentSlots, 64, 1, maxCount),
+		sizeSetting("logs.lag_cap", &logs.LagCap, 1<<30),
+		timeSetting("logs.slot_expiry", &logs.SlotExpiry, 24*time.Hour, 0),
+		timeSetting("logs.timeout", &logs.Timeout, 6*time.Second, minLogTimeout),
+
+		textSetting("control.listen", &s.ControlTCP, "", parseHostPort),
+		textSetting("control.token_file", &s.tokenFile, "", anyText),
+		textSetting("http.listen", &s.HTTP, "", parseHostPort),
+		boolSetting("http.pprof", &s.Pprof, false),
+		textSetting("logging.level", &s.logging.Level, "info", checkedBy(parseLogLevels)),
+		textSetting("logging.format", &s.logging.Format, "text", checkedBy(parseLogFormat)),
+	}
 }
 
-type messagesTable struct {
-	QueueMessages *int64 `toml:"queue_messages"`
-	QueueBytes    scalar `toml:"queue_bytes"`
-	InboxBytes    scalar `toml:"inbox_bytes"`
-	RateLimit     *int64 `toml:"rate_limit"`
-	Heartbeat     scalar `toml:"heartbeat"`
-	Timeout       scalar `toml:"timeout"`
-	FlushTimeout  scalar `toml:"flush_timeout"`
+// checkTogether holds the rules that span several keys, or a whole list.
+func (s *settings) checkTogether(v *values) {
+	v.check("bootstrap", checkBootstrap(s.Bootstrap))
+	v.check("messages.timeout", atLeast("messages.timeout", s.Broadcast.Timeout, 3*max(s.Broadcast.Heartbeat, minHeartbeat)))
+	if s.ControlTCP != "" && s.tokenFile == "" {
+		v.check("control.listen", errors.New("whoever reaches the control API speaks as this node: add token_file, a file with a long random token"))
+	}
+	if s.Pprof && s.HTTP == "" {
+		v.check("http.pprof", errors.New(`pprof needs the HTTP listener: add listen = "127.0.0.1:9747" under [http]`))
+	}
 }
 
-type headsTable struct {
-	MaxTopics        *int64 `toml:"max_topics"`
-	MaxOrigins       *int64 `toml:"max_origins"`
-	MaxBytes         scalar `toml:"max_bytes"`
-	Fanout           *int64 `toml:"fanout"`
-	TTL              *int64 `toml:"ttl"`
-	SeenIDs          *int64 `toml:"seen_ids"`
-	AnnounceInterval scalar `toml:"announce_interval"`
-	RepairInterval   scalar `toml:"repair_interval"`
-}
-
-type logsTable struct {
-	Follow         *bool    `toml:"follow"`
-	Skip           []string `toml:"skip"`
-	RetainBytes    scalar   `toml:"retain_bytes"`
-	MaxFollowers   *int64   `toml:"max_followers"`
-	MaxAbsentSlots *int64   `toml:"max_absent_slots"`
-	LagCap         scalar   `toml:"lag_cap"`
-	SlotExpiry     scalar   `toml:"slot_expiry"`
-	Timeout        scalar   `toml:"timeout"`
+// over returns s with what it leaves zero taken from file, or else the default.
+func (s settings) over(file settings) *settings {
+	if !s.Control {
+		file.ControlTCP = "" // an embedded node opens no control port unasked
+	}
+	written := file.table()
+	for i, own := range s.table() {
+		if own.field.IsZero() {
+			own.field.Set(written[i].field)
+		}
+	}
+	// A new table, since some defaults follow other settings.
+	for _, own := range s.table() {
+		if own.field.IsZero() {
+			own.field.Set(own.fallback)
+		}
+	}
+	return &s
 }
 
 // settings reads config.toml, which is optional.
@@ -111,81 +127,28 @@ func (h *Home) settings() (*settings, error) {
 }
 
 func parseSettings(name string, data []byte) (*settings, error) {
-	var raw configFile
-	file, err := tomlfile.Decode(name, data, &raw)
+	s := &settings{}
+	table := s.table()
+	raw := reflect.New(fileType(table, ""))
+	file, err := tomlfile.Decode(name, data, raw.Interface())
 	if err != nil {
 		return nil, err
 	}
 	v := &values{file: file}
-	off := func(b *bool) bool { return b != nil && !*b }
-	s := &settings{logging: Logging(raw.Logging), tokenFile: raw.Control.TokenFile, Config: Config{
-		Announce:    parseList(v, "announce", raw.Announce, parseAnnounceAddr),
-		Bootstrap:   parseList(v, "bootstrap", raw.Bootstrap, ParsePeerAddr),
-		MaxPeers:    v.count("peers.max", raw.Peers.Max, 1, maxCount),
-		Trusted:     parseList(v, "peers.trusted", raw.Peers.Trusted, parsePeerID),
-		NoDHT:       off(raw.Peers.DHT),
-		Grace:       v.duration("identity.grace", raw.Identity.Grace, 0),
-		Broadcast:   raw.Messages.parse(v),
-		Heads:       raw.Heads.parse(v),
-		Cascade:     raw.Logs.parse(v),
-		NoFollow:    off(raw.Logs.Follow),
-		SkipLogs:    raw.Logs.Skip,
-		RetainBytes: v.size("logs.retain_bytes", raw.Logs.RetainBytes, minSize),
-		ControlTCP:  parseOne(v, "control.listen", raw.Control.Listen, parseHostPort),
-		HTTP:        parseOne(v, "http.listen", raw.HTTP.Listen, parseHostPort),
-		Pprof:       raw.HTTP.Pprof,
-	}}
-	if raw.Listen != nil {
-		s.Listen = append([]multiaddr.Multiaddr{}, parseList(v, "listen", *raw.Listen, parseListenAddr)...)
+	for _, entry := range table {
+		entry.readFrom(v, raw.Elem())
 	}
-	v.check("bootstrap", checkBootstrap(s.Bootstrap))
-	parseOne(v, "logging.level", s.logging.Level, parseLogLevels)
-	parseOne(v, "logging.format", s.logging.Format, parseLogFormat)
-	if s.ControlTCP != "" && s.tokenFile == "" {
-		v.check("control.listen", errors.New("whoever reaches the control API speaks as this node: add token_file, a file with a long random token"))
-	}
-	if s.Pprof && s.HTTP == "" {
-		v.check("http.pprof", errors.New(`pprof needs the HTTP listener: add listen = "127.0.0.1:9747" under [http]`))
-	}
-	if v.err != nil {
-		return nil, v.err
-	}
-	return s, nil
+	s.checkTogether(v)
+	return s, v.err
 }
 
-func (t messagesTable) parse(v *values) broadcast.Config {
-	heartbeat := v.duration("messages.heartbeat", t.Heartbeat, minHeartbeat)
-	return broadcast.Config{
-		QueueMessages: v.count("messages.queue_messages", t.QueueMessages, 1, maxCount),
-		QueueBytes:    int(v.size("messages.queue_bytes", t.QueueBytes, minSize)),
-		InboxBytes:    int(v.size("messages.inbox_bytes", t.InboxBytes, minSize)),
-		RateLimit:     v.count("messages.rate_limit", t.RateLimit, 0, maxCount),
-		Heartbeat:     heartbeat,
-		Timeout:       v.duration("messages.timeout", t.Timeout, 3*max(heartbeat, minHeartbeat)),
-		FlushTimeout:  v.duration("messages.flush_timeout", t.FlushTimeout, 0),
-	}
-}
+func anyText(s string) (string, error) { return s, nil }
 
-func (t headsTable) parse(v *values) heads.ServiceConfig {
-	return heads.ServiceConfig{
-		MaxTopics:        v.count("heads.max_topics", t.MaxTopics, 1, maxCount),
-		MaxOrigins:       v.count("heads.max_origins", t.MaxOrigins, 1, maxOrigins),
-		MaxBytes:         int(v.size("heads.max_bytes", t.MaxBytes, minSize)),
-		Fanout:           v.count("heads.fanout", t.Fanout, 1, maxCount),
-		TTL:              v.count("heads.ttl", t.TTL, 1, maxCount),
-		SeenIDs:          v.count("heads.seen_ids", t.SeenIDs, 1, maxCount),
-		AnnounceInterval: v.duration("heads.announce_interval", t.AnnounceInterval, 0),
-		RepairInterval:   v.duration("heads.repair_interval", t.RepairInterval, 0),
-	}
-}
-
-func (t logsTable) parse(v *values) cascade.Config {
-	return cascade.Config{
-		MaxFollowers:   v.count("logs.max_followers", t.MaxFollowers, 1, maxCount),
-		MaxAbsentSlots: v.count("logs.max_absent_slots", t.MaxAbsentSlots, 1, maxCount),
-		LagCap:         v.size("logs.lag_cap", t.LagCap, minSize),
-		SlotExpiry:     v.duration("logs.slot_expiry", t.SlotExpiry, 0),
-		Timeout:        v.duration("logs.timeout", t.Timeout, minLogTimeout),
+// checkedBy keeps the text that parse accepts.
+func checkedBy[T any](parse func(string) (T, error)) func(string) (string, error) {
+	return func(s string) (string, error) {
+		_, err := parse(s)
+		return s, err
 	}
 }
 

@@ -59,7 +59,7 @@ func (n *Node) openHome() error {
 	if err != nil {
 		return err
 	}
-	n.cfg.fill(&file.Config)
+	n.cfg = settings{Config: n.cfg}.over(*file).Config
 	if n.cfg.ControlTCP != "" && n.cfg.ControlToken == "" && file.tokenFile != "" {
 		if n.cfg.ControlToken, err = file.token(n.home.dir); err != nil {
 			return err
@@ -105,11 +105,7 @@ func (n *Node) startProtocols() (err error) {
 	for _, c := range n.host.Network().Conns() {
 		_ = c.Close()
 	}
-	if n.identity, err = n.home.openIdentity(n.network, n.cfg.Grace); err != nil {
-		return err
-	}
-	n.onClose(n.identity.Close)
-	if err := n.startClaim(); err != nil {
+	if err := n.startIdentity(); err != nil {
 		return err
 	}
 	n.startTrust()

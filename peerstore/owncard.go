@@ -86,6 +86,15 @@ func (s *Store) ClaimPin(key Key) error {
 }
 
 func (s *Store) claim(key Key, b *signedBinding, now time.Time) error {
+	if s.saveClaim != nil {
+		var binding *Binding
+		if b != nil {
+			binding = new(b.Binding)
+		}
+		if err := s.saveClaim(key, binding); err != nil {
+			return err
+		}
+	}
 	if c := s.reg.cards[s.ID()]; c != nil && c.key == key && (c.carries(b) || b == nil && c.binding == nil) {
 		return nil
 	}

@@ -38,6 +38,10 @@ type Config struct {
 	Validators []Validator
 	// Grace is DefaultGrace if zero. A negative value means none.
 	Grace time.Duration
+	// SaveClaim, if set, is given each claim that SetBinding or ClaimPin is about
+	// to make, with a nil binding for a pin. Its error refuses the claim. It must
+	// not call the Store.
+	SaveClaim func(Key, *Binding) error
 }
 
 // Store is a Registry with a lock, a clock, a file and this node's own card.
@@ -49,6 +53,7 @@ type Store struct {
 	statementHandle
 	nodeKey    crypto.PrivKey
 	path       string
+	saveClaim  func(Key, *Binding) error
 	configured setHash
 	view       atomic.Pointer[View] // nil when superseded
 
@@ -96,6 +101,7 @@ func Open(cfg Config) (*Store, error) {
 	s := &Store{
 		nodeKey:    cfg.NodeKey,
 		path:       cfg.Path,
+		saveClaim:  cfg.SaveClaim,
 		configured: hashSet(cfg.Validators),
 		tasks:      tasks.New(context.Background()),
 		reg:        NewRegistry(cfg.Network, cmp.Or(cfg.Grace, DefaultGrace)),

@@ -1,11 +1,7 @@
 package control
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,22 +9,20 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/foggara/foggara/internal/atomicfile"
 	"github.com/foggara/foggara/internal/stored"
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
 const (
-	topicsFile    = "data/topics.json"
-	topicsVersion = 1
+	topicsFile = "data/topics.json"
 	// logTopicPrefix starts the topics on which logs gossip their seals. The API only reads them.
 	logTopicPrefix = "log/"
 )
 
 type savedTopics struct {
-	Version int      `json:"version"`
-	Topics  []string `json:"topics"`
+	stored.Versioned
+	Topics []string `json:"topics"`
 }
 
 // topicList is the topics that the API joined. It outlives a restart.
@@ -47,39 +41,17 @@ func openTopics(service *heads.Service, home string) (*topicList, error) {
 		return l, nil
 	}
 	l.path = filepath.Join(home, topicsFile)
-	data, err := os.ReadFile(l.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return l, nil
-	}
-	if err != nil {
+	var saved savedTopics
+	if _, err := stored.ReadJSON(l.path, &saved, "delete it, and each topic is joined again on its next use"); err != nil {
 		return nil, err
 	}
-	if l.names, err = parseTopics(data); err != nil {
-		return nil, fmt.Errorf("%s: %w", l.path, err)
-	}
+	l.names = slices.Compact(slices.Sorted(slices.Values(saved.Topics)))
 	for _, name := range l.names {
 		if _, err := service.Join(name); err != nil {
 			log.Warnw("cannot rejoin a topic", "topic", text.Clean(name), "err", err)
 		}
 	}
 	return l, nil
-}
-
-func parseTopics(data []byte) ([]string, error) {
-	var saved savedTopics
-	data, err := text.Decode(data)
-	if err == nil {
-		// This sets the version also when a newer file has another shape.
-		err = json.Unmarshal(data, &saved)
-	}
-	switch {
-	case saved.Version > topicsVersion:
-		return nil, fmt.Errorf("its %w (version %d): upgrade foggara", stored.ErrNewerFormat, saved.Version)
-	case err != nil || saved.Version < 1:
-		return nil, fmt.Errorf("the list of topics is %w: delete it, and each topic is joined again on its next use", stored.ErrDamaged)
-	}
-	slices.Sort(saved.Topics)
-	return slices.Compact(saved.Topics), nil
 }
 
 // joined returns the topic if the node is in it, for whatever reason.
@@ -107,7 +79,7 @@ func (l *topicList) join(name string) (topic *heads.Topic, fresh bool, err error
 	if !slices.Contains(l.names, name) {
 		l.names = append(l.names, name)
 		// A full disk must not stop gossip.
-		if err := l.save(l.names); err != nil {
+		if err := stored.WriteJSON(l.path, &savedTopics{Topics: l.names}); err != nil {
 			log.Errorw("a restart will forget a topic", "topic", name, "err", err)
 		}
 	}
@@ -125,7 +97,7 @@ func (l *topicList) leave(name string) error {
 		return connect.NewError(connect.CodeNotFound, fmt.Errorf("the daemon is not in topic %.255q: see foggara heads topics", name))
 	}
 	rest := slices.Delete(slices.Clone(l.names), i, i+1)
-	if err := l.save(rest); err != nil {
+	if err := stored.WriteJSON(l.path, &savedTopics{Topics: rest}); err != nil {
 		return err
 	}
 	l.names = rest
@@ -133,18 +105,4 @@ func (l *topicList) leave(name string) error {
 		topic.Leave()
 	}
 	return nil
-}
-
-func (l *topicList) save(names []string) error {
-	if l.path == "" {
-		return nil
-	}
-	data, err := json.Marshal(savedTopics{Version: topicsVersion, Topics: names})
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(l.path), 0o700); err != nil {
-		return err
-	}
-	return atomicfile.Write(l.path, append(data, '\n'), 0o600)
 }

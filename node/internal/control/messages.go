@@ -6,18 +6,18 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 
 	"connectrpc.com/connect"
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 )
 
 type messagesService struct {
 	Backend
-	workers *sync.WaitGroup
+	tasks *tasks.Group
 }
 
 func (s messagesService) Broadcast(ctx context.Context, req *connect.Request[foggarav1.BroadcastRequest]) (*connect.Response[foggarav1.BroadcastResponse], error) {

@@ -62,7 +62,7 @@ func (s messagesService) ReceiveStream(ctx context.Context, stream *receiveStrea
 	defer stop(nil)
 	budget := newCredit(first.Credit)
 	// This ends at the latest when the call does, which closes the request.
-	s.workers.Go(func() { stop(budget.readFrom(stream)) })
+	s.tasks.Go(func(context.Context) { stop(budget.readFrom(stream)) })
 
 	if err := stream.Send(&foggarav1.ReceiveResponse{}); err != nil {
 		return err

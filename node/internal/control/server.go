@@ -8,12 +8,9 @@ package control
 import (
 	"context"
 	"errors"
-	"fmt"
-	stdlog "log"
 	"math"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	"connectrpc.com/connect"
@@ -23,6 +20,8 @@ import (
 
 	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
 	"github.com/foggara/foggara/internal/socket"
+	"github.com/foggara/foggara/internal/tasks"
+	"github.com/foggara/foggara/node/internal/httpserve"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
@@ -42,11 +41,8 @@ const (
 	maxBatchItems = 1024
 	maxBatchBytes = 1 << 20
 
-	maxHeaderBytes = 16 << 10
-	headerTimeout  = 10 * time.Second
-	idleTimeout    = 5 * time.Minute
-	// closeGrace is how long Close lets calls report that the node is stopping.
-	closeGrace = time.Second
+	headerTimeout = 10 * time.Second
+	idleTimeout   = 5 * time.Minute
 )
 
 // Backend is the node that the API controls.
@@ -64,9 +60,6 @@ type Backend struct {
 		Addrs() []multiaddr.Multiaddr
 		Warnings() []string
 		Connect(context.Context, multiaddr.Multiaddr) error
-		SetBinding(*peerstore.Binding) error
-		ClaimPin(peerstore.Key) error
-		SetValidators([]peerstore.Validator) error
 	}
 }
 
@@ -82,27 +75,20 @@ type Config struct {
 
 // Server is a running control API.
 type Server struct {
-	ctx     context.Context // ends every call at Close
-	cancel  context.CancelFunc
-	servers []*http.Server
+	tasks   *tasks.Group // listeners, calls, and the helpers of calls
 	tcpAddr net.Addr
-
-	mu      sync.Mutex // keeps calls from starting once Close waits for them
-	calls   sync.WaitGroup
-	workers sync.WaitGroup // listeners, connections, and the helpers of calls
 }
 
 // Serve starts the API. The backend must be ready for every call.
 func Serve(b Backend, cfg Config) (*Server, error) {
-	s := &Server{}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s := &Server{tasks: tasks.New(context.Background())}
 	opts := connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequestBytes),
 		// Clients offer gzip by default, which only slows a local socket.
 		connect.WithCompressMinBytes(math.MaxInt),
 		connect.WithCodec(jsonCodec("json")),
 		connect.WithCodec(jsonCodec("json; charset=utf-8")),
-		connect.WithInterceptors(errorMapper{s.ctx}),
+		connect.WithInterceptors(errorMapper{s.tasks.Context()}),
 		connect.WithRecover(reportPanic),
 	)
 	topics, err := openTopics(b.Heads, cfg.Home)
@@ -112,7 +98,7 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 	mux := http.NewServeMux()
 	mux.Handle(foggarav1connect.NewNodeServiceHandler(nodeService{b}, opts))
 	mux.Handle(foggarav1connect.NewValidatorsServiceHandler(&validatorsService{Backend: b}, opts))
-	mux.Handle(foggarav1connect.NewMessagesServiceHandler(messagesService{b, &s.workers}, opts))
+	mux.Handle(foggarav1connect.NewMessagesServiceHandler(messagesService{b, s.tasks}, opts))
 	mux.Handle(foggarav1connect.NewHeadsServiceHandler(headsService{b, topics}, opts))
 	mux.Handle(foggarav1connect.NewLogServiceHandler(logService{b}, opts))
 
@@ -142,28 +128,11 @@ func (s *Server) listen(cfg Config, handler http.Handler) error {
 }
 
 func (s *Server) serve(l net.Listener, handler http.Handler) {
-	srv := &http.Server{
-		Handler:           handler,
-		Protocols:         new(http.Protocols),
-		BaseContext:       func(net.Listener) context.Context { return s.ctx },
-		MaxHeaderBytes:    maxHeaderBytes,
-		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       idleTimeout,
-		ErrorLog:          stdlog.New(debugWriter{}, "", 0),
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			switch state {
-			case http.StateNew:
-				s.workers.Add(1)
-			case http.StateClosed, http.StateHijacked:
-				s.workers.Done()
-			}
-		},
-	}
+	srv := &http.Server{Handler: handler, Protocols: new(http.Protocols), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
 	srv.Protocols.SetHTTP1(true)
 	srv.Protocols.SetUnencryptedHTTP2(true)
-	s.servers = append(s.servers, srv)
-	s.workers.Go(func() {
-		if err := srv.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+	s.tasks.Go(func(ctx context.Context) {
+		if err := httpserve.Run(ctx, srv, l); err != nil {
 			log.Errorw("the control API stopped listening", "err", err)
 		}
 	})
@@ -172,20 +141,14 @@ func (s *Server) serve(l net.Listener, handler http.Handler) {
 // track makes Close end each call and wait for it.
 func (s *Server) track(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.mu.Lock()
-		stopping := s.ctx.Err() != nil
-		if !stopping {
-			s.calls.Add(1)
-		}
-		s.mu.Unlock()
-		if stopping {
+		if !s.tasks.Enter() {
 			_ = connect.NewErrorWriter().Write(w, r, errStopping())
 			return
 		}
-		defer s.calls.Done()
+		defer s.tasks.Exit()
 		if r.ProtoMajor == 2 {
 			// A call that waits for the client's next request does not watch its context.
-			defer context.AfterFunc(s.ctx, func() { _ = r.Body.Close() })()
+			defer context.AfterFunc(s.tasks.Context(), func() { _ = r.Body.Close() })()
 		}
 		next.ServeHTTP(w, r)
 	})
@@ -197,29 +160,6 @@ func (s *Server) TCPAddr() net.Addr { return s.tcpAddr }
 // Close ends every call, removes the socket, and waits for the server's
 // goroutines. Call it before closing the backend.
 func (s *Server) Close() error {
-	s.mu.Lock()
-	s.cancel()
-	s.mu.Unlock()
-
-	grace, cancel := context.WithTimeout(context.Background(), closeGrace)
-	defer cancel()
-	var errs []error
-	for _, srv := range s.servers {
-		// Shutdown flushes the last responses; Close cuts off clients that do not read them.
-		_ = srv.Shutdown(grace)
-		if err := srv.Close(); err != nil && !errors.Is(err, net.ErrClosed) {
-			errs = append(errs, fmt.Errorf("close the control API: %w", err))
-		}
-	}
-	s.calls.Wait()
-	s.workers.Wait()
-	return errors.Join(errs...)
-}
-
-// debugWriter takes the HTTP server's complaints, which any client can cause.
-type debugWriter struct{}
-
-func (debugWriter) Write(line []byte) (int, error) {
-	log.Debugf("%q", line)
-	return len(line), nil
+	s.tasks.Stop()
+	return nil
 }

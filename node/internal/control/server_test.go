@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -66,7 +68,8 @@ func newSidecars(t testing.TB, names ...string) []*sidecar {
 
 func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 	s := &sidecar{Node: n, key: key.String(), home: t.TempDir()}
-	var err error
+	err := os.Mkdir(filepath.Join(s.home, "data"), 0o700)
+	require.NoError(t, err)
 	s.server, err = control.Serve(control.Backend{
 		Host: n.Host(), Identity: n.Identity(), Membership: n.Membership(),
 		Broadcaster: n.Broadcaster(), Heads: n.Heads(), Logs: n.Logs(), Node: n,

@@ -69,7 +69,7 @@ func (s *validatorsService) SetValidators(_ context.Context, req *connect.Reques
 			set[i].Name, set[i].Peer = cmp.Or(v.Name, before.Name), cmp.Or(v.Peer, before.Peer)
 		}
 	}
-	if err := s.Node.SetValidators(set); err != nil {
+	if err := s.Identity.SetValidators(set); err != nil {
 		return nil, err
 	}
 	return connect.NewResponse(&foggarav1.SetValidatorsResponse{
@@ -146,7 +146,7 @@ func (s *validatorsService) AttachBinding(_ context.Context, req *connect.Reques
 	if !b.Expiry.IsZero() && !b.Expiry.After(time.Now()) {
 		return nil, invalid("%w before it was attached: make a new request", peerstore.ErrExpired)
 	}
-	if err := s.Node.SetBinding(b); err != nil {
+	if err := s.Identity.SetBinding(b); err != nil {
 		return nil, err
 	}
 	view := s.Identity.View()
@@ -162,7 +162,7 @@ func (s *validatorsService) ClaimPin(_ context.Context, req *connect.Request[fog
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Node.ClaimPin(key); err != nil {
+	if err := s.Identity.ClaimPin(key); err != nil {
 		return nil, err
 	}
 	res := &foggarav1.ClaimPinResponse{Key: key.String()}

@@ -10,8 +10,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-// probation is the time that a newcomer gets to show its card.
-const probation = 10 * time.Second
+// newcomerTime is the time that a newcomer gets to show its card.
+const newcomerTime = 10 * time.Second
 
 type stranger struct {
 	id     peer.ID
@@ -44,7 +44,7 @@ func (m *Manager) Evict(h host.Host) {
 		}
 	}
 	for len(strangers) > m.maxStrangers {
-		i := victim(strangers)
+		i := nextToEvict(strangers)
 		for _, c := range h.Network().ConnsToPeer(strangers[i].id) {
 			_ = c.CloseWithError(network.ConnGarbageCollected)
 		}
@@ -53,9 +53,9 @@ func (m *Manager) Evict(h host.Host) {
 	}
 }
 
-// victim picks from the most crowded subnet, so that a flood from few addresses
+// nextToEvict picks from the most crowded subnet, so that a flood from few addresses
 // displaces only itself.
-func victim(strangers []stranger) int {
+func nextToEvict(strangers []stranger) int {
 	crowd := map[netip.Prefix]int{}
 	for _, s := range strangers {
 		crowd[s.subnet]++
@@ -70,14 +70,14 @@ func victim(strangers []stranger) int {
 	return worst
 }
 
-// goesBefore spares useful peers, then those on probation (the newest longest),
+// goesBefore spares useful peers, then newcomers (the newest longest),
 // then those that have been here longest.
 func (s stranger) goesBefore(o stranger) bool {
-	settled := s.age >= probation
+	settled := s.age >= newcomerTime
 	switch {
 	case s.useful != o.useful:
 		return o.useful
-	case settled != (o.age >= probation):
+	case settled != (o.age >= newcomerTime):
 		return settled
 	case settled:
 		return s.age < o.age

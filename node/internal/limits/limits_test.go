@@ -133,7 +133,7 @@ func TestOrderOfEviction(t *testing.T) {
 		{id: "settled", subnet: a, age: time.Minute},
 	}
 	for _, want := range []peer.ID{"settled", "oldest", "new", "newest", "alone", "useful"} {
-		i := victim(strangers)
+		i := nextToEvict(strangers)
 		require.Equal(t, string(want), string(strangers[i].id))
 		strangers = append(strangers[:i], strangers[i+1:]...)
 	}

@@ -3,8 +3,9 @@ package limits
 import (
 	"context"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"net"
-	"reflect"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -44,7 +45,11 @@ func (m meteredMuxer) NewConn(c net.Conn, server bool, scope network.PeerScope) 
 	if err != nil {
 		return nil, err
 	}
-	return meteredConn{conn, meter}, nil
+	metered := meteredConn{MuxedConn: conn, meter: meter}
+	if !conn.As(&metered.session) {
+		return nil, errors.Join(errors.New("the multiplexer is not yamux, so unread data cannot be bounded"), conn.Close())
+	}
+	return metered, nil
 }
 
 // meter follows the frames that yamux reads, and sums what no stream has taken.
@@ -117,58 +122,76 @@ func (m *meter) taken(s *meteredStream, size int) {
 	m.room.Signal()
 }
 
+// meteredConn takes its streams from the session, since libp2p's hide their IDs.
 type meteredConn struct {
 	network.MuxedConn
-	meter *meter
+	session *yamux.Session
+	meter   *meter
 }
 
 func (c meteredConn) OpenStream(ctx context.Context) (network.MuxedStream, error) {
-	return c.track(c.MuxedConn.OpenStream(ctx))
+	return c.meter.track(c.session.OpenStream(ctx))
 }
 
 func (c meteredConn) AcceptStream() (network.MuxedStream, error) {
-	return c.track(c.MuxedConn.AcceptStream())
+	return c.meter.track(c.session.AcceptStream())
 }
 
-func (c meteredConn) track(inner network.MuxedStream, err error) (network.MuxedStream, error) {
-	// libp2p's stream is a yamux.Stream under another name, which hides its ID.
-	plain := reflect.TypeFor[*yamux.Stream]()
-	if err != nil || !reflect.TypeOf(inner).ConvertibleTo(plain) {
-		return inner, err
+func (m *meter) track(inner *yamux.Stream, err error) (network.MuxedStream, error) {
+	if err != nil {
+		return nil, libp2pError(err)
 	}
-	s := &meteredStream{MuxedStream: inner, meter: c.meter, id: reflect.ValueOf(inner).Convert(plain).Interface().(*yamux.Stream).StreamID()}
-	c.meter.mu.Lock()
-	defer c.meter.mu.Unlock()
-	c.meter.streams[s.id] = s
+	s := &meteredStream{Stream: inner, meter: m}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.streams[s.StreamID()] = s
 	return s, nil
 }
 
 type meteredStream struct {
-	network.MuxedStream
+	*yamux.Stream
 	meter  *meter
-	id     uint32
 	unread int
 }
 
 func (s *meteredStream) Read(p []byte) (int, error) {
-	n, err := s.MuxedStream.Read(p)
+	n, err := s.Stream.Read(p)
 	s.meter.mu.Lock()
 	defer s.meter.mu.Unlock()
 	s.meter.taken(s, n)
-	return n, err
+	return n, libp2pError(err)
+}
+
+func (s *meteredStream) Write(p []byte) (int, error) {
+	n, err := s.Stream.Write(p)
+	return n, libp2pError(err)
 }
 
 func (s *meteredStream) ended(err error) error {
 	s.meter.mu.Lock()
 	defer s.meter.mu.Unlock()
 	s.meter.taken(s, s.unread)
-	delete(s.meter.streams, s.id)
+	delete(s.meter.streams, s.StreamID())
 	return err
 }
 
-func (s *meteredStream) Close() error { return s.ended(s.MuxedStream.Close()) }
-func (s *meteredStream) Reset() error { return s.ended(s.MuxedStream.Reset()) }
+func (s *meteredStream) Close() error { return s.ended(s.Stream.Close()) }
+func (s *meteredStream) Reset() error { return s.ended(s.Stream.Reset()) }
 
 func (s *meteredStream) ResetWithError(code network.StreamErrorCode) error {
-	return s.ended(s.MuxedStream.ResetWithError(code))
+	return s.ended(s.Stream.ResetWithError(uint32(code)))
+}
+
+// libp2pError gives a reset the type that callers match on every transport.
+func libp2pError(err error) error {
+	if reset, ok := errors.AsType[*yamux.StreamError](err); ok {
+		return &network.StreamError{ErrorCode: network.StreamErrorCode(reset.ErrorCode), Remote: reset.Remote, TransportError: err}
+	}
+	if closed, ok := errors.AsType[*yamux.GoAwayError](err); ok {
+		return &network.ConnError{ErrorCode: network.ConnErrorCode(closed.ErrorCode), Remote: closed.Remote, TransportError: err}
+	}
+	if errors.Is(err, yamux.ErrStreamReset) {
+		return fmt.Errorf("%w: %w", network.ErrReset, err)
+	}
+	return err
 }

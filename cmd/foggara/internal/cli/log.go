@@ -10,6 +10,7 @@ import (
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
 	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
+	"github.com/foggara/foggara/internal/size"
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/protocols/cascade"
 )
@@ -42,7 +43,7 @@ func logRequest(name string) *connect.Request[foggarav1.LogRequest] {
 	return connect.NewRequest(&foggarav1.LogRequest{Name: name})
 }
 
-const retainUsage = "prune all but about the newest `N` bytes, as far as followers allow (default: keep everything)"
+const retainUsage = "prune all but about the newest `SIZE`, such as 50GiB, as far as followers allow (default: keep everything)"
 
 func newLogCreateCommand(a *app) *cobra.Command {
 	req := &foggarav1.LogCreateRequest{}
@@ -76,7 +77,7 @@ In a shared log every writer appends the same agreed records itself, with
 	}
 	cmd.Flags().StringArrayVar(&req.Writers, "writer", nil, "the peer `ID` of a further writer; repeat it for several")
 	cmd.Flags().BoolVar(&req.Shared, "shared", false, "let every writer append the same records")
-	cmd.Flags().Uint64Var(&req.RetainBytes, "retain-bytes", 0, retainUsage)
+	cmd.Flags().Var((*size.Flag)(&req.RetainBytes), "retain-bytes", retainUsage)
 	return cmd
 }
 
@@ -119,7 +120,7 @@ The node finds a feeder by itself, unless --from pins one.`,
 	cmd.Flags().StringArrayVar(&req.Writers, "writer", nil, "the peer `ID` of a writer; repeat it for all of them, in order")
 	cmd.Flags().BoolVar(&req.Shared, "shared", false, "the log is shared among its writers")
 	cmd.Flags().StringVar(&req.From, "from", "", "take the log only from the node at this `MULTIADDR`")
-	cmd.Flags().Uint64Var(&req.RetainBytes, "retain-bytes", 0, retainUsage)
+	cmd.Flags().Var((*size.Flag)(&req.RetainBytes), "retain-bytes", retainUsage)
 	cmd.Flags().BoolVar(&wait, "wait", false, "show progress until this node has caught up")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "with --wait, fail after this long (default: no limit)")
 	return cmd

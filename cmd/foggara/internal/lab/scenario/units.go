@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/foggara/foggara/internal/size"
 )
 
 var quantity = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*(\S*)$`)
@@ -44,13 +46,11 @@ func ParseLoss(s string) (float64, error) {
 }
 
 func parseSize(s string) (int, error) {
-	number, unit, ok := split(s)
-	scale, known := map[string]float64{"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "kib": 1 << 10, "mib": 1 << 20}[strings.ToLower(unit)]
-	size := number * scale
-	if !ok || !known || size > 1<<30 || scale == 1 && size != float64(int(size)) {
+	n, err := size.Parse(s)
+	if err != nil || n > 1<<30 {
 		return 0, fmt.Errorf("%q is not a size up to 16MiB: write bytes, or a unit as in \"256KiB\"", s)
 	}
-	return int(size), nil
+	return int(n), nil
 }
 
 func parseDuration(s string) (time.Duration, error) {
