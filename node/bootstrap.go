@@ -9,6 +9,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/stored"
 )
 
 // maxBootstrap bounds each list of bootstrap addresses.
@@ -16,7 +17,7 @@ const maxBootstrap = 64
 
 // rememberedFile is data/peers.json.
 type rememberedFile struct {
-	versioned
+	stored.Versioned
 	Peers []peer.AddrInfo `json:"peers"`
 }
 
@@ -59,7 +60,7 @@ func (n *Node) startKeeper(remembered []peer.AddrInfo) {
 // readRemembered passes over a damaged file, which holds only hints.
 func (n *Node) readRemembered() ([]peer.AddrInfo, error) {
 	var file rememberedFile
-	_, err := readStored(n.home.path(peersName), &file, "it will be replaced")
+	_, err := stored.ReadJSON(n.home.path(peersName), &file, "it will be replaced")
 	if err != nil && !errors.Is(err, ErrNewerFormat) {
 		log.Warnw("cannot read the remembered peers", "err", err)
 		return nil, nil
@@ -68,7 +69,6 @@ func (n *Node) readRemembered() ([]peer.AddrInfo, error) {
 }
 
 func (n *Node) saveRemembered(peers []peer.AddrInfo) {
-	if path := n.home.path(peersName); path != "" {
-		n.warnings.setError("remembered peers", "cannot save the remembered peers: ", writeStored(path, rememberedFile{versioned{formatVersion}, peers}))
-	}
+	err := stored.WriteJSON(n.home.path(peersName), &rememberedFile{Peers: peers})
+	n.warnings.setError("remembered peers", "cannot save the remembered peers: ", err)
 }

@@ -3,7 +3,12 @@ package node
 import (
 	"context"
 	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -148,4 +153,41 @@ func (w *world) crash(n *Node) {
 func (w *world) awaitMember(limit time.Duration, n *Node, id peer.ID) {
 	w.t.Helper()
 	hosttest.Eventually(w.t, limit, "the nodes are connected", func() bool { return n.Membership().IsMember(id) })
+}
+
+func readFile(t testing.TB, path string) string {
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+// contents returns every file under dir.
+func contents(t *testing.T, dir string) map[string]string {
+	files := map[string]string{}
+	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, d fs.DirEntry, err error) error {
+		if err != nil || d.IsDir() {
+			return err
+		}
+		data, err := os.ReadFile(filepath.Join(dir, path))
+		files[path] = string(data)
+		return err
+	}))
+	return files
+}
+
+func newHome(t *testing.T, network *Network) *Home {
+	h, err := InitHome(filepath.Join(t.TempDir(), "new", "home"), InitOptions{Network: network, Listen: loopback()})
+	require.NoError(t, err)
+	return h
+}
+
+func get(t *testing.T, n *Node, path string) (int, string) {
+	t.Helper()
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	res, err := client.Get("http://" + n.HTTPAddr().String() + path)
+	require.NoError(t, err)
+	defer func() { _ = res.Body.Close() }()
+	body, err := io.ReadAll(res.Body)
+	require.NoError(t, err)
+	return res.StatusCode, string(body)
 }

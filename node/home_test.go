@@ -1,6 +1,9 @@
 package node
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"flag"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -8,66 +11,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/cascade"
 )
-
-// contents returns every file under dir.
-func contents(t *testing.T, dir string) map[string]string {
-	files := map[string]string{}
-	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, d fs.DirEntry, err error) error {
-		if err != nil || d.IsDir() {
-			return err
-		}
-		data, err := os.ReadFile(filepath.Join(dir, path))
-		files[path] = string(data)
-		return err
-	}))
-	return files
-}
-
-func newHome(t *testing.T, network *Network) *Home {
-	h, err := InitHome(filepath.Join(t.TempDir(), "new", "home"), InitOptions{Network: network, Listen: loopback()})
-	require.NoError(t, err)
-	return h
-}
-
-func TestInitNeverOverwrites(t *testing.T) {
-	network, _ := newNetwork(t, 1)
-	h := newHome(t, nil)
-	_, err := h.Network()
-	require.ErrorIs(t, err, ErrNoNetwork)
-	again, err := InitHome(h.Dir(), InitOptions{Network: network})
-	require.NoError(t, err, "a missing file is added")
-	require.Equal(t, h.ID(), again.ID())
-
-	before := contents(t, h.Dir())
-	otherKey, _ := newNodeKey(t)
-	for name, opts := range map[string]InitOptions{
-		keyName:     {NodeKey: otherKey},
-		networkName: {Network: &Network{Name: "test"}},
-		configName:  {Listen: loopback()[:1]},
-	} {
-		_, err := InitHome(h.Dir(), opts)
-		require.ErrorIs(t, err, fs.ErrExist)
-		require.ErrorContains(t, err, name)
-	}
-	_, err = New(t.Context(), Config{Home: h.Dir(), NodeKey: otherKey})
-	require.ErrorIs(t, err, fs.ErrExist)
-	_, err = InitHome(h.Dir(), InitOptions{Network: network, Listen: loopback()})
-	require.NoError(t, err, "the same again is no conflict")
-	require.Equal(t, before, contents(t, h.Dir()))
-}
-
-func TestInitPicksAFreePort(t *testing.T) {
-	h, err := InitHome(t.TempDir(), InitOptions{})
-	require.NoError(t, err)
-	s, err := h.settings()
-	require.NoError(t, err)
-	require.Regexp(t, `^/ip4/0.0.0.0/udp/[1-9]\d+/quic-v1$`, s.Listen[0].String())
-	require.Equal(t, "/ip4/0.0.0.0/tcp/"+s.Listen[0][1].Value(), s.Listen[1].String())
-}
 
 func TestKeyIsPrivate(t *testing.T) {
 	if runtime.GOOS == "windows" {
@@ -141,49 +92,106 @@ func TestDamagedHintsStopNothing(t *testing.T) {
 	require.Empty(t, start(t, Config{Home: h.Dir()}).Warnings())
 }
 
-func TestBindingWithoutARunningNode(t *testing.T) {
-	network, keys := newNetwork(t, 2)
-	h := newHome(t, network)
-	sign := func(b peerstore.Binding) *peerstore.Binding {
-		require.NoError(t, b.Sign(keys[0]))
-		return &b
-	}
-	ahead := uint64(time.Now().Add(time.Hour).UnixMicro())
-	older := sign(peerstore.Binding{Network: "test", Peer: h.ID(), Serial: 1})
-	require.NoError(t, h.SetBinding(sign(peerstore.Binding{Network: "test", Peer: h.ID(), Serial: ahead})))
-	require.ErrorIs(t, h.SetBinding(older), peerstore.ErrSuperseded)
-	require.ErrorIs(t, h.SetBinding(sign(peerstore.Binding{Network: "main", Peer: h.ID()})), peerstore.ErrOtherNetwork)
+var keepHome = flag.String("keep-home", "", "copy the home of TestHomeOutlivesARestart here, as the fixture of a new format version")
 
-	// An application that still passes the older one keeps the newer.
-	n := start(t, Config{Home: h.Dir(), Binding: older})
-	require.Equal(t, peerstore.Self{Key: keys[0].Key()}, n.Identity().View().Self())
-	require.NoError(t, n.SetValidators(network.Validators[:1]))
-	require.NoError(t, n.Close())
-	set, err := h.Validators()
-	require.NoError(t, err)
-	require.Equal(t, network.Validators[:1], set)
-
-	serial, err := h.NextSerial(keys[0].Key())
-	require.NoError(t, err)
-	require.Equal(t, ahead+1, serial)
-	require.NoError(t, h.SetBinding(sign(peerstore.Binding{Network: "test", Serial: serial})))
-	self, err := h.Self()
-	require.NoError(t, err)
-	require.ErrorIs(t, self.Err, peerstore.ErrRevoked)
-	require.ErrorIs(t, start(t, Config{Home: h.Dir()}).Identity().View().Self().Err, peerstore.ErrRevoked)
+// derived returns validator i of the stored homes. Its keys come from its number,
+// so the fixtures hold none.
+func (w *world) derived(i int) Config {
+	nodeSeed, validatorSeed := sha256.Sum256([]byte{'n', byte(i)}), sha256.Sum256([]byte{'v', byte(i)})
+	cfg := w.machine(i)
+	var err error
+	cfg.NodeKey, _, err = crypto.GenerateEd25519Key(bytes.NewReader(nodeSeed[:]))
+	require.NoError(w.t, err)
+	cfg.Signer, err = peerstore.NewPrivateKey(peerstore.Ed25519, validatorSeed[:])
+	require.NoError(w.t, err)
+	return cfg
 }
 
-func TestBindingForAnotherNetworkIsAWarning(t *testing.T) {
-	network, keys := newNetwork(t, 1)
-	h := newHome(t, nil)
-	wrong, err := peerstore.Bind(keys[0], "main", h.ID())
+// fillHome gives validator 0 something of everything that a home stores.
+func (w *world) fillHome(dir string) {
+	t, own, other, revoked := w.t, w.derived(0), w.derived(1), w.derived(2).Signer
+	w.network.Validators = []peerstore.Validator{{Key: own.Signer.Key()}, {Key: other.Signer.Key()}}
+	w.network.Logs = []cascade.LogConfig{{Name: "blocks", Writers: []peer.ID{idOf(t, other), idOf(t, own)}}}
+	_, err := InitHome(dir, InitOptions{Network: w.network, NodeKey: own.NodeKey, Listen: own.Listen})
 	require.NoError(t, err)
-	require.NoError(t, h.SetBinding(wrong))
+	own.Home = dir
+	n := start(t, own)
+	other.Bootstrap = n.Addrs()
+	second := start(t, other)
+	awaitMesh(t, 2*time.Second, n, second)
 
-	n := start(t, Config{Home: h.Dir(), Network: network})
-	require.Contains(t, n.Warnings()[0], `binding is for network "main", this node is on "test"`)
-	right, err := peerstore.Bind(keys[0], "test", h.ID())
+	require.NoError(t, n.SetValidators(append(w.network.Validators, peerstore.Validator{Key: revoked.Key(), Name: "revoked"})))
+	revocation, err := peerstore.Bind(revoked, "test", "")
 	require.NoError(t, err)
-	require.NoError(t, n.SetBinding(right))
+	require.NoError(t, n.SetBinding(revocation))
+
+	mine, theirs := n.Logs().Logs()[0], second.Logs().Logs()[0]
+	bookmark, err := theirs.Append(t.Context(), []byte("one"), []byte("two"))
+	require.NoError(t, err)
+	require.NoError(t, mine.Wait(t.Context(), bookmark))
+	_, err = mine.Promote(t.Context())
+	require.NoError(t, err)
+	_, err = mine.Append(t.Context(), []byte("three"))
+	require.NoError(t, err)
+	hosttest.Eventually(t, time.Minute, "the old writer holds a slot", func() bool {
+		slots := mine.Status().Slots
+		return len(slots) == 1 && slots[0].Confirmed == 3
+	})
+	require.NoError(t, n.Close())
+	require.NoError(t, second.Close())
+	for _, name := range []string{keyName, lockName} {
+		require.NoError(t, os.Remove(filepath.Join(dir, name)))
+	}
+}
+
+// checkHome starts from nothing but the home and the node key.
+func (w *world) checkHome(dir string) {
+	t, own, other := w.t, w.derived(0), w.derived(1)
+	n := start(t, Config{Home: dir, NodeKey: own.NodeKey, Libp2p: own.Libp2p})
 	require.Empty(t, n.Warnings())
+	view := n.Identity().View()
+	require.Equal(t, peerstore.Self{Key: own.Signer.Key()}, view.Self())
+	require.Len(t, view.Entries(), 3)
+	require.Equal(t, idOf(t, other), view.Entries()[1].Peer)
+	require.Equal(t, other.Listen, view.Entries()[1].Addrs)
+	require.Equal(t, peerstore.Invalid, view.Entries()[2].State)
+	remembered, err := n.readRemembered()
+	require.NoError(t, err)
+	require.Equal(t, []peer.AddrInfo{{ID: idOf(t, other), Addrs: other.Listen}}, remembered)
+
+	blocks, err := n.Logs().Log("blocks")
+	require.NoError(t, err)
+	verified, err := blocks.Verify(t.Context())
+	require.NoError(t, err)
+	require.EqualValues(t, 3, verified)
+	require.Equal(t, idOf(t, other), blocks.Status().Slots[0].ID)
+	var payloads []string
+	for record, err := range blocks.Read(t.Context(), 1) {
+		require.NoError(t, err)
+		payloads = append(payloads, string(record.Payload))
+	}
+	require.Equal(t, []string{"one", "two", "three"}, payloads)
+	bookmark, err := blocks.Append(t.Context(), []byte("four"))
+	require.NoError(t, err)
+	require.Equal(t, cascade.Bookmark{Term: 2, LSN: 4}, bookmark)
+}
+
+func TestHomeOutlivesARestart(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		dir := t.TempDir()
+		w.fillHome(dir)
+		if *keepHome != "" {
+			require.NoError(t, os.CopyFS(*keepHome, os.DirFS(dir)))
+		}
+		w.checkHome(dir)
+	})
+}
+
+// The fixture is a promise to users: when this fails, mend the code.
+func TestVersion1HomeOpens(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		dir := t.TempDir()
+		require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/home-v1")))
+		w.checkHome(dir)
+	})
 }

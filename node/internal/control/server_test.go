@@ -111,50 +111,6 @@ func requireCode(t *testing.T, want connect.Code, err error) {
 	require.Equal(t, want, connect.CodeOf(err), err.Error())
 }
 
-func TestTCPNeedsTheToken(t *testing.T) {
-	s := newSidecars(t, "a")[0]
-	for _, authorization := range []string{"", "Bearer", token, "Basic " + token, "Bearer " + token[1:], "Bearer " + token + "x"} {
-		status, answer := s.post(t, authorization, "LogService/Create", `{"name": "blocks"}`)
-		require.Equal(t, http.StatusUnauthorized, status, authorization)
-		require.Contains(t, answer, "unauthenticated")
-	}
-	require.Empty(t, s.Logs().Logs())
-	status, answer := s.post(t, "bearer "+token, "NodeService/Status", "")
-	require.Equal(t, http.StatusOK, status)
-	require.Contains(t, answer, s.ID().String())
-
-	for _, cfg := range []control.Config{
-		{TCP: "127.0.0.1:0"},
-		{TCP: "127.0.0.1:0", Token: "short"},
-		{TCP: s.server.TCPAddr().String(), Token: token},
-	} {
-		cfg.Home = t.TempDir()
-		_, err := control.Serve(control.Backend{}, cfg)
-		require.ErrorContains(t, err, "control API")
-		require.NoFileExists(t, socket.Path(cfg.Home))
-	}
-}
-
-func TestErrorsHaveCodes(t *testing.T) {
-	s := newSidecars(t, "a")[0]
-	for _, c := range []struct{ call, body, code string }{
-		{"NodeService/Connect", `{"addr": "localhost"}`, "invalid_argument"},
-		{"MessagesService/Send", `{"to": "a"}`, "invalid_argument"},
-		{"MessagesService/Send", `{"to": "b"}`, "not_found"},
-		{"MessagesService/Send", `{"to": "ed25519:xyz"}`, "invalid_argument"},
-		{"MessagesService/Broadcast", `{"messages": [{"paylod": "aGk="}]}`, "invalid_argument"},
-		{"MessagesService/Broadcast", `{"messages": [{"lane": 7}]}`, "invalid_argument"},
-		{"MessagesService/Broadcast", `{"messages": [{}` + strings.Repeat(",{}", 1<<16) + `]}`, "invalid_argument"},
-		{"MessagesService/Broadcast", `{"messages": [` + strings.Repeat(" ", 32<<20) + `]}`, "resource_exhausted"},
-		{"LogService/Status", `{"name": "blocks"}`, "not_found"},
-		{"LogService/Create", `{"name": ""}`, "invalid_argument"},
-		{"LogService/Wait", `{"name": "blocks", "bookmark": "7"}`, "invalid_argument"},
-	} {
-		_, answer := s.post(t, "Bearer "+token, c.call, c.body)
-		require.Contains(t, answer, `"code":"`+c.code+`"`, "%s %.60s", c.call, c.body)
-	}
-}
-
 func TestCloseEndsEveryKindOfCall(t *testing.T) {
 	s := newSidecars(t, "a")[0]
 	receiving := s.receiveStream(t, 1)

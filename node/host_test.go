@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -293,4 +294,35 @@ func flood(ctx context.Context, from, to *Node, id protocol.ID, count int, do fu
 		streams.Wait()
 		time.Sleep(4 * latency)
 	}
+}
+
+func TestAnnounceAndOptionsReplaceTheDefaults(t *testing.T) {
+	cfg := Config{Network: &Network{Name: "test"}, Listen: loopback(), Announce: addrs("/dns4/node.test/tcp/4747")}
+	n := start(t, cfg)
+	require.Equal(t, addrs("/dns4/node.test/tcp/4747/p2p/"+n.ID().String()), n.Addrs())
+
+	cfg.Libp2p = []libp2p.Option{
+		libp2p.ListenAddrStrings("/ip4/127.0.0.1/tcp/0"),
+		libp2p.AddrsFactory(func(own []multiaddr.Multiaddr) []multiaddr.Multiaddr { return own }),
+	}
+	n = start(t, cfg)
+	require.Regexp(t, `^\[/ip4/127.0.0.1/tcp/\d+/p2p/\w+\]$`, fmt.Sprint(n.Addrs()))
+}
+
+func TestDefaultPortIsSavedOrGivenUp(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		var ports []string
+		for range 2 {
+			cfg := w.machine(0)
+			cfg.Home, cfg.Listen = t.TempDir(), nil
+			cfg.Libp2p = append(cfg.Libp2p, libp2p.Transport(quic.NewTransport))
+			n := start(t, cfg)
+			listening := n.Host().Network().ListenAddresses()
+			require.NoError(t, n.Close())
+			require.Equal(t, listening, start(t, cfg).Host().Network().ListenAddresses())
+			ports = append(ports, listening[0][1].Value())
+		}
+		require.Equal(t, "4747", ports[0])
+		require.NotEqual(t, "4747", ports[1])
+	})
 }

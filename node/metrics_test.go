@@ -2,7 +2,6 @@ package node
 
 import (
 	"errors"
-	"io"
 	"net/http"
 	"regexp"
 	"strings"
@@ -18,17 +17,6 @@ import (
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/heads"
 )
-
-func get(t *testing.T, n *Node, path string) (int, string) {
-	t.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-	res, err := client.Get("http://" + n.HTTPAddr().String() + path)
-	require.NoError(t, err)
-	defer func() { _ = res.Body.Close() }()
-	body, err := io.ReadAll(res.Body)
-	require.NoError(t, err)
-	return res.StatusCode, string(body)
-}
 
 // documentedMetrics returns the names in the manual's table of metrics and in its alerts.
 func documentedMetrics(t *testing.T, manual string) (names []string) {

@@ -1,0 +1,27 @@
+package limits
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAPeersShareFollowsTheSet(t *testing.T) {
+	m := newManager(t)
+	open := func(p peer.ID) (n int) {
+		for ; ; n++ {
+			if _, err := m.OpenStream(p, network.DirInbound); err != nil {
+				return n
+			}
+		}
+	}
+	for i := range 300 {
+		require.Equal(t, StrangerStreams, open(peer.ID(fmt.Sprint(i))))
+	}
+	m.SetTrusted([]peer.AddrInfo{{ID: "7"}}, 1)
+	require.Equal(t, TrustedStreams-StrangerStreams, open("7"))
+	require.EqualValues(t, 301, m.Stats().RefusedStreams)
+}
