@@ -10,6 +10,6 @@
 // can lose the old writer's last records. The package elects no writer and
 // does not restrict who may read a log.
 //
-// [Relay] holds the rules for slots and does no I/O. [Service] and [Log] drive
-// it on a libp2p host.
+// [Relay] holds the rules for slots and does no I/O. [Service] and [Log] run it,
+// and the rules for terms, seals and stalls, on a libp2p host.
 package cascade

@@ -2,8 +2,12 @@ package cascade
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/foggara/foggara/internal/stored"
+	"github.com/foggara/foggara/internal/text"
+	"github.com/foggara/foggara/protocols/cascade/internal/store"
 )
 
 // Errors of this package wrap one of these, and add the cause and the remedy.
@@ -40,3 +44,24 @@ var (
 	// ErrClosed is a call on a closed Service or one of its logs.
 	ErrClosed = errors.New("the log service is closed")
 )
+
+const resyncRemedy = "resync the log (foggara log resync)"
+
+// oneLine makes text that a peer or the application had a hand in fit for a status.
+func oneLine(s string) string { return text.Clean(fmt.Sprintf("%.500s", s)) }
+
+func damageCause(err error) string {
+	return oneLine(strings.TrimPrefix(err.Error(), store.ErrDamaged.Error()+": "))
+}
+
+func errDamaged(log, cause string) error {
+	return fmt.Errorf("log %q: the stored log is %w: %s: %s to fetch it from other nodes", log, ErrDamaged, cause, resyncRemedy)
+}
+
+func errResynced(log string) error {
+	return fmt.Errorf("log %q: %w and was resynced during the read: read it again", log, ErrDiverged)
+}
+
+func errZeroLSN(log string) error {
+	return fmt.Errorf("%w: log %q: the first LSN is 1", ErrInvalid, log)
+}

@@ -1,12 +1,14 @@
 package cascade
 
 import (
-	"context"
 	"encoding/json"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
@@ -220,31 +222,6 @@ func TestResyncLeavesAForkThatIsAllPruned(t *testing.T) {
 	})
 }
 
-func TestTailEndsWhenItsRecordsAreReplaced(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writers := c.group(2, LogConfig{})
-		old, heir := writers[0], writers[1]
-		c.net.Isolate(heir.ip)
-		old.write("a", 10)
-		heir.promote()
-		heir.write("b", 20)
-
-		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
-		defer cancel()
-		var last error
-		for r, err := range old.Tail(ctx, 1) {
-			if last = err; r.LSN == 10 { // the reader is slow, and misses the diverged state
-				c.net.Heal()
-				old.connect(heir).inState(StateDiverged)
-				old.resync()
-				converge(heir, old)
-			}
-			require.LessOrEqual(t, r.LSN, uint64(10))
-		}
-		require.ErrorIs(t, last, ErrDiverged)
-	})
-}
-
 func TestWriterHearsOfAPromotionOnceItListsThatWriter(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		first := c.writer()
@@ -298,5 +275,31 @@ func TestAddedWriterTakesOverAndRetiredOneIsPowerless(t *testing.T) {
 		first.open(cfg)
 		_, err := first.Append(t.Context(), nil)
 		require.ErrorIs(t, err, ErrNotWriter)
+	})
+}
+
+func TestResyncThatTheDiskFailsCanBeRepeated(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(2, LogConfig{})
+		old, heir := writers[0], writers[1]
+		old.write("a", 10)
+		converge(old, heir)
+		c.net.Isolate(heir.ip)
+		old.write("lost", 20)
+		heir.promote()
+		heir.write("a", 30)
+		c.net.Heal()
+		broken := failing(old, false, syscall.EIO, func(op errorfs.Op) bool { return isSync(op) && strings.HasSuffix(op.Path, ".log") })
+		old.connect(heir).inState(StateDiverged)
+
+		broken.Store(true)
+		failed, err := old.Resync(t.Context())
+		require.ErrorIs(t, err, ErrStorage)
+		require.Equal(t, StateDiverged, old.Status().State)
+		broken.Store(false)
+		require.EqualValues(t, 10, old.resync().Applied)
+		require.Len(t, old.saved(failed), 10)
+		converge(heir, old)
+		old.holds("a", 1, 30)
 	})
 }

@@ -19,40 +19,28 @@ const (
 	recentStarts = 32
 )
 
-func (v view) recentStarts() []*chain.Seal {
-	return slices.Clone(v.starts[max(0, len(v.starts)-recentStarts):])
-}
-
 // announce gossips the writer's latest seal and term starts.
 func (l *Log) announce(ctx context.Context) {
 	var tip *chain.Seal
-	term := uint64(1)
-	for {
-		l.mu.Lock()
-		v := l.viewLocked()
-		changed := l.moved.wait() // a follower sleeps through its records
-		if v.leads() {
-			changed = l.changed.wait()
-		}
-		l.mu.Unlock()
-		if !v.leads() || v.tip == tip && v.starts.Term() == term {
-			if l.await(ctx, changed) != nil {
-				return
+	for term := uint64(1); ctx.Err() == nil; {
+		_, moved := l.place.watch()
+		switch h, changed := l.watch(); {
+		case !h.leads():
+			_ = l.await(ctx, moved) // a follower sleeps through its records
+		case h.tip == tip && h.starts.Term() == term:
+			_ = l.await(ctx, changed)
+		default:
+			tip, term = h.tip, h.starts.Term()
+			var raw [][]byte
+			for _, s := range append(h.recentStarts(), tip) {
+				if s != nil {
+					raw = append(raw, s.Raw)
+				}
 			}
-			continue
-		}
-		tip, term = v.tip, v.starts.Term()
-		var raw [][]byte
-		for _, s := range append(v.recentStarts(), tip) {
-			if s != nil {
-				raw = append(raw, s.Raw)
+			if err := l.topic.Announce(raw...); err != nil {
+				logger.Debugw("head not announced", "log", l.name, "err", err)
 			}
-		}
-		if err := l.topic.Announce(raw...); err != nil {
-			logger.Debugw("head not announced", "log", l.name, "err", err)
-		}
-		if !wait.Sleep(ctx, announceInterval) {
-			return
+			wait.Sleep(ctx, announceInterval)
 		}
 	}
 }
@@ -80,5 +68,5 @@ func (l *Log) hearHeads(ctx context.Context, a heads.Announcement) {
 			seals = append(seals, s)
 		}
 	}
-	l.hear(ctx, a.Origin, seals...)
+	l.auditor.hear(ctx, a.Origin, seals...)
 }

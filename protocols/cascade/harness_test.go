@@ -5,12 +5,17 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -322,4 +327,114 @@ func (n *node) diskUse() (size int64) {
 		}
 	}
 	return size
+}
+
+// serve, and the helpers below it, use loopback TCP, real disks and the real clock.
+func serve(t testing.TB, h host.Host, cfg Config) *Service {
+	cfg.Network, cfg.Pacer = testNetwork, flow.NewPacer()
+	s, err := New(h, nil, cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, s.Close()) })
+	return s
+}
+
+func mustOpen(t testing.TB, s *Service, cfg LogConfig) *Log {
+	cfg.Name = testLog
+	l, err := s.Open(cfg)
+	require.NoError(t, err)
+	return l
+}
+
+func realWriter(t testing.TB, cfg Config) *Log {
+	h := hosttest.New(t, flow.Muxer())
+	return mustOpen(t, serve(t, h, cfg), LogConfig{Writers: []peer.ID{h.ID()}})
+}
+
+func realFollower(t testing.TB, feeder *Log, cfg Config, verify func(Record) error) *Log {
+	h := feeder.svc.host
+	from := h.Addrs()[0].Encapsulate(multiaddr.StringCast("/p2p/" + h.ID().String()))
+	return mustOpen(t, serve(t, hosttest.New(t, flow.Muxer()), cfg), LogConfig{Writers: feeder.Config().Writers, From: from, Verify: verify})
+}
+
+func reopen(t testing.TB, l *Log) *Log {
+	require.NoError(t, l.svc.Close())
+	l, err := serve(t, l.svc.host, l.svc.cfg).Log(testLog)
+	require.NoError(t, err)
+	return l
+}
+
+func mustAppend(t testing.TB, l *Log, payloads ...[]byte) Bookmark {
+	b, err := l.Append(t.Context(), payloads...)
+	require.NoError(t, err)
+	return b
+}
+
+func mustWait(t testing.TB, l *Log, b Bookmark) {
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	defer cancel()
+	require.NoError(t, l.Wait(ctx, b))
+}
+
+func isSync(op errorfs.Op) bool {
+	return op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData
+}
+
+// failing restarts a node on a disk where some operations fail whenever the result is set.
+func failing(n *node, now bool, failure error, fails func(errorfs.Op) bool) *atomic.Bool {
+	var broken atomic.Bool
+	broken.Store(now)
+	n.stop()
+	n.cfg.fs = errorfs.Wrap(n.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if broken.Load() && fails(op) {
+			return failure
+		}
+		return nil
+	}))
+	n.start()
+	return &broken
+}
+
+// fillable restarts a node on a disk that is full whenever the result is set.
+func fillable(n *node, now bool) *atomic.Bool {
+	return failing(n, now, syscall.ENOSPC, func(op errorfs.Op) bool { return op.Kind == errorfs.OpCreate || op.Kind == errorfs.OpFileWrite })
+}
+
+func seats(n int) func(*Config) { return func(c *Config) { c.MaxFollowers = n } }
+
+// seedLog returns a log in its second term, which has pruned its first record.
+func seedLog(f *testing.F) *Log {
+	l := realWriter(f, Config{})
+	mustAppend(f, l, []byte("a"))
+	l.enforce(func(h *history) { h.writeTerm = 0 })
+	_, err := l.Promote(f.Context())
+	require.NoError(f, err)
+	mustAppend(f, l, []byte("b"), []byte("c"))
+	_, err = l.Prune(f.Context(), 1)
+	require.NoError(f, err)
+	return l
+}
+
+func flipMiddle(b []byte) []byte { b[len(b)/2] ^= 1; return b }
+
+// play runs a script of lines "COMMAND ARGS -> RESULT" against a core. A line
+// without an arrow is a step whose result does not matter, and # starts a comment.
+func play(t *testing.T, script string, run func(command string, args []string) any) {
+	t.Helper()
+	for line := range strings.Lines(script) {
+		line, _, _ = strings.Cut(line, "#")
+		step, want, checked := strings.Cut(line, "->")
+		if words := strings.Fields(step); len(words) > 0 {
+			if got := fmt.Sprint(run(words[0], words[1:])); checked {
+				require.Equal(t, strings.TrimSpace(want), got, strings.TrimSpace(line))
+			}
+		}
+	}
+}
+
+// arg returns the number that follows a word in a script's line, or 0.
+func arg(args []string, word string) (n uint64) {
+	if i := slices.Index(args, word); i >= 0 {
+		n, _ = strconv.ParseUint(args[i+1], 10, 64)
+	}
+	return n
 }

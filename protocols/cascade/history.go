@@ -2,45 +2,112 @@ package cascade
 
 import (
 	"bytes"
-	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+	"github.com/foggara/foggara/protocols/flow"
 )
 
-// hearing is a writer's seal, and the peer that showed it.
-type hearing struct {
-	seal *chain.Seal
-	from peer.ID
-	// ahead is set until this node has the records to compare the seal with.
-	ahead bool
+// history is what a node holds of a log at one moment, and the rules for what
+// may join it. It does no I/O. A change replaces a field, and never alters what
+// it points to, so a copy stays true to its moment.
+type history struct {
+	self    peer.ID
+	genesis chain.Digest
+
+	cfg      LogConfig
+	verified bool // cfg had a Verify, even if a restart lost it
+	starts   chain.Lineage
+	// writeTerm is the term in which this node appends. It is stored, and not
+	// derived from the terms, so that a wiped disk never resumes a term.
+	writeTerm uint64
+	base, tip *chain.Seal // of the last batch pruned and applied, or nil
+	fork      *divergence
+	resyncs   uint64    // tells a reader that history was cut under it
+	feeders   []peer.ID // they may hold a slot for this node; oldest first
 }
 
-type conflict struct {
-	Conflict
-	// witness has the conflicting records, and is set while they await an audit.
-	witness peer.ID
-	audited bool
+type divergence struct {
+	reason  string
+	valid   uint64  // records up to here are not in dispute
+	witness peer.ID // has the other history, if the fork may lie above valid
+	damaged bool    // the database could not be opened
+}
+
+// firstTerm returns the term in which a node writes a new log, or 0.
+func firstTerm(cfg LogConfig, self peer.ID) uint64 {
+	if i := slices.Index(cfg.Writers, self); i == 0 || i > 0 && cfg.Shared {
+		return 1
+	}
+	return 0
+}
+
+// lastOf returns the LSN of a seal, which is 0 for none.
+func lastOf(s *chain.Seal) uint64 {
+	if s == nil {
+		return 0
+	}
+	return s.Last
+}
+
+func (h history) applied() uint64 { return lastOf(h.tip) }
+
+// prefix returns the position of a seal, which is the log's start for none.
+func (h history) prefix(s *chain.Seal) flow.Prefix {
+	if s == nil {
+		return flow.Prefix{Digest: h.genesis}
+	}
+	return flow.Prefix{Seq: s.Last, Digest: s.Digest}
+}
+
+// end returns the bookmark of the last record.
+func (h history) end() Bookmark {
+	if h.tip == nil {
+		return Bookmark{Term: h.starts.Term()}
+	}
+	return Bookmark{Term: h.tip.Term, LSN: h.tip.Last}
+}
+
+func (h history) role() Role {
+	if h.writeTerm == h.starts.Term() && h.cfg.active(h.self) {
+		return RoleWriter
+	}
+	return RoleFollower
+}
+
+// leads reports whether this node is the top of a tree.
+func (h history) leads() bool { return h.role() == RoleWriter && h.fork == nil }
+
+// follows reports whether this node should have a feeder.
+func (h history) follows() bool {
+	return h.role() == RoleFollower && h.fork == nil && !h.awaitsVerify()
+}
+
+func (h history) awaitsVerify() bool { return h.verified && h.cfg.Verify == nil }
+
+func (h history) recentStarts() []*chain.Seal {
+	return slices.Clone(h.starts[max(0, len(h.starts)-recentStarts):])
 }
 
 // authorize reports whether a seal's writer may sign it, and did.
-func (v view) authorize(s *chain.Seal) error {
-	if err := v.permits(s); err != nil {
+func (h history) authorize(s *chain.Seal) error {
+	if err := h.permits(s); err != nil {
 		return err
 	}
-	return s.Verify(v.genesis)
+	return s.Verify(h.genesis)
 }
 
 // permits reports whether a seal's writer may sign it.
-func (v view) permits(s *chain.Seal) error {
-	r, retired := v.cfg.retirement(s.Writer)
+func (h history) permits(s *chain.Seal) error {
+	r, retired := h.cfg.retirement(s.Writer)
 	switch {
-	case !slices.Contains(v.cfg.Writers, s.Writer):
+	case !slices.Contains(h.cfg.Writers, s.Writer):
 		return fmt.Errorf("%s sealed it, and is not a listed writer", s.Writer)
-	case v.cfg.Shared && s.Term != 1, !v.cfg.Shared && v.cfg.owner(s.Term) != s.Writer:
+	case h.cfg.Shared && s.Term != 1, !h.cfg.Shared && h.cfg.owner(s.Term) != s.Writer:
 		return fmt.Errorf("term %d does not belong to %s: check the order of the writers, and whether the log is shared", s.Term, s.Writer)
 	case retired && (s.Last > r.LSN || s.Last == r.LSN && (s.Kind == chain.KindStart || s.Digest != r.Digest)):
 		return fmt.Errorf("%s sealed it beyond its retirement at LSN %d", s.Writer, r.LSN)
@@ -50,203 +117,171 @@ func (v view) permits(s *chain.Seal) error {
 
 // outlived reports whether this node is past a writer's retirement, so that
 // nothing signed with that key can change its history.
-func (v view) outlived(writer peer.ID) bool {
-	r, retired := v.cfg.retirement(writer)
-	return retired && v.applied() >= r.LSN
+func (h history) outlived(writer peer.ID) bool {
+	r, retired := h.cfg.retirement(writer)
+	return retired && h.applied() >= r.LSN
 }
 
-// hear takes seals from anywhere. Only what a listed writer signed has any
-// effect, so the peer need not be trusted.
-func (l *Log) hear(ctx context.Context, from peer.ID, seals ...*chain.Seal) {
-	seals = slices.DeleteFunc(slices.Clone(seals), func(s *chain.Seal) bool { return s == nil })
-	var latest *chain.Seal
-	for _, s := range seals {
-		if s.Kind == chain.KindStart && (latest == nil || s.Term > latest.Term) {
-			latest = s
-		}
-	}
-	if latest != nil && latest.Term > l.view().starts.Term() {
-		if err := l.learnTerm(ctx, latest, seals); err != nil {
-			logger.Debugw("term start ignored", "log", l.name, "from", from, "err", err)
-		}
-	}
-	for _, s := range seals {
-		if s.Kind == chain.KindBatch {
-			l.hearSeal(ctx, from, s)
-		}
-	}
-}
+// admits reports whether a listed writer sealed a batch for the latest history.
+func (h history) admits(s *chain.Seal) bool { return h.starts.Admits(s) && h.authorize(s) == nil }
 
-// learnTerm moves this node to the history that a later term continues.
-func (l *Log) learnTerm(ctx context.Context, start *chain.Seal, others []*chain.Seal) error {
-	v := l.view()
-	if err := v.authorize(start); err != nil {
-		return err
+// lineageOf returns the terms that lead to a later term's start, which come
+// from others or are known here, if their writers signed them all.
+func (h history) lineageOf(start *chain.Seal, others []*chain.Seal) (chain.Lineage, error) {
+	starts, ok := chain.Extend(start, others, h.starts)
+	if !ok || h.outlived(start.Writer) {
+		return nil, fmt.Errorf("term %d lacks the start of an earlier term, or its writer is retired", start.Term)
 	}
-	starts, ok := chain.Extend(start, others, v.starts)
-	if !ok || v.outlived(start.Writer) {
-		return fmt.Errorf("term %d lacks the start of an earlier term, or its writer is retired", start.Term)
-	}
-	for _, s := range starts[:len(starts)-1] {
-		if known := v.starts.UpTo(s.Term); len(known) == 0 || !bytes.Equal(known[len(known)-1].Raw, s.Raw) {
-			if err := v.authorize(s); err != nil {
-				return err
+	for _, s := range slices.Backward(starts) {
+		if known := h.starts.UpTo(s.Term); len(known) == 0 || !bytes.Equal(known[len(known)-1].Raw, s.Raw) {
+			if err := h.authorize(s); err != nil {
+				return nil, err
 			}
 		}
 	}
-	if err := l.lock(ctx, l.writing); err != nil {
-		return err
-	}
-	defer l.writing.release()
-	if v = l.view(); start.Term <= v.starts.Term() {
-		return nil
-	}
-	logger.Infow("new term", "log", l.name, "term", start.Term, "writer", start.Writer, "after", start.Last)
-	fork := v.forkUnder(starts)
-	if fork != nil && v.fork == nil {
-		logger.Errorw("diverged", "log", l.name, "reason", fork.reason)
-	}
-	l.enforce(func(d *durable) { d.starts, d.fork = starts, fork })
-	return nil
+	return starts, nil
 }
 
 // forkUnder returns how the records held contradict a later history, or nil.
-func (v view) forkUnder(starts chain.Lineage) *divergence {
+func (h history) forkUnder(starts chain.Lineage) *divergence {
 	latest := starts[len(starts)-1]
-	shared := v.starts.Shared(starts, v.applied())
+	shared := h.starts.Shared(starts, h.applied())
 	switch {
-	case v.fork != nil:
-		fork := *v.fork
+	case h.fork != nil:
+		fork := *h.fork
 		if fork.valid = min(fork.valid, shared); fork.witness != "" {
 			fork.witness = latest.Writer
 		}
 		return &fork
-	case shared < v.applied():
+	case shared < h.applied():
 		return &divergence{valid: shared, reason: fmt.Sprintf(
-			"term %d of %s replaces records %d to %d, which this node holds", latest.Term, latest.Writer, shared+1, v.applied())}
-	case v.tip != nil && !starts.Admits(v.tip):
-		after, _, _ := v.starts.Span(v.tip.Term)
+			"term %d of %s replaces records %d to %d, which this node holds", latest.Term, latest.Writer, shared+1, h.applied())}
+	case h.tip != nil && !starts.Admits(h.tip):
+		after, _, _ := h.starts.Span(h.tip.Term)
 		return &divergence{valid: after, witness: latest.Writer, reason: fmt.Sprintf(
-			"term %d of %s continues another digest at LSN %d", latest.Term, latest.Writer, v.applied())}
+			"term %d of %s continues another digest at LSN %d", latest.Term, latest.Writer, h.applied())}
 	}
 	return nil
 }
 
-func (l *Log) hearSeal(ctx context.Context, from peer.ID, s *chain.Seal) {
-	l.mu.Lock()
-	v, last := l.viewLocked(), l.heard[s.Writer]
-	l.mu.Unlock()
-	known := last != nil && bytes.Equal(last.seal.Raw, s.Raw) || v.tip != nil && bytes.Equal(v.tip.Raw, s.Raw)
-	if known || v.fork != nil || !v.starts.Admits(s) || v.authorize(s) != nil {
-		return
+// disputedBy reports whether an authorized seal with another digest puts the
+// records held in doubt. It does not once a later term has signed for exactly them.
+func (h history) disputedBy(s *chain.Seal) bool {
+	if h.tip == nil || s.Term < h.tip.Term || h.outlived(s.Writer) {
+		return false
 	}
-	l.mu.Lock()
-	if last := l.heard[s.Writer]; (last == nil || s.Last > last.seal.Last) && l.starts.Term() == v.starts.Term() {
-		l.heard[s.Writer] = &hearing{seal: s, from: from, ahead: s.Last > v.applied()}
-	}
-	l.mu.Unlock()
-	l.compareSeal(ctx, from, s)
+	_, end, _ := h.starts.Span(h.tip.Term)
+	return h.applied() != end
 }
 
-// compareHeard compares the seals that this node has caught up with.
-func (l *Log) compareHeard(ctx context.Context) {
-	var due []hearing
-	l.mu.Lock()
-	for _, h := range l.heard {
-		if h.ahead && h.seal.Last <= lastOf(l.tip) {
-			h.ahead = false
-			due = append(due, *h)
+var errOtherHistory = errors.New("the batch belongs to another history")
+
+// inspect parses a batch, and checks that it holds the records of its seal, and
+// that a listed writer may seal them for the latest history. The signature is
+// left to the caller.
+func (h history) inspect(raw []byte) (chain.Batch, error) {
+	b, err := chain.ParseBatch(raw)
+	if err != nil {
+		return b, err
+	}
+	if err := h.permits(b.Seal); err != nil {
+		return b, err
+	}
+	if !h.starts.Admits(b.Seal) {
+		return b, fmt.Errorf("records %d to %d lie outside term %d", b.Seal.First, b.Seal.Last, b.Seal.Term)
+	}
+	return b, b.Check()
+}
+
+// continuedBy checks that a batch continues h. Records that h holds are
+// compared, through the digest, and skipped.
+func (h history) continuedBy(b chain.Batch) error {
+	at, s := h.prefix(h.tip), b.Seal
+	if s.First > at.Seq+1 || s.Last <= at.Seq {
+		return fmt.Errorf("it sent records %d to %d, and the next is %d", s.First, s.Last, at.Seq+1)
+	}
+	if b.DigestAt(at.Seq) != at.Digest {
+		return errOtherHistory
+	}
+	for _, r := range h.cfg.Retired {
+		if at.Seq < r.LSN && r.LSN <= s.Last && b.DigestAt(r.LSN) != r.Digest {
+			return fmt.Errorf("its digest at LSN %d is not the one at which %s retired", r.LSN, r.Writer)
 		}
 	}
-	l.mu.Unlock()
-	for _, h := range due {
-		l.compareSeal(ctx, h.from, h.seal)
-	}
+	return nil
 }
 
-// compareSeal holds an authorized seal against this node's history.
-func (l *Log) compareSeal(ctx context.Context, from peer.ID, s *chain.Seal) {
-	v := l.view()
-	if s.Writer == l.self && s.Term == v.writeTerm && v.leads() && s.Last > v.applied() {
-		l.diverge(ctx, v, &divergence{valid: v.applied(), witness: from, reason: fmt.Sprintf(
-			"this node sealed LSN %d, but its disk ends at %d", s.Last, v.applied())})
-		return
+// mayAppend returns why this node may not append, with or without giving LSNs.
+func (h history) mayAppend(positioned bool) error {
+	term := h.starts.Term()
+	switch {
+	case h.fork != nil && h.role() == RoleWriter:
+		return h.errDiverged()
+	case h.fork != nil:
+		return fmt.Errorf("%w; also, %w", h.errDiverged(), ErrNotWriter)
+	case h.role() == RoleWriter && h.cfg.Shared && !positioned:
+		return fmt.Errorf("log %q: %w: give each record's LSN (AppendAt, or --at)", h.cfg.Name, ErrShared)
+	case h.role() == RoleWriter:
+		return nil
+	case h.cfg.active(h.self) && (h.cfg.Shared || h.cfg.owner(term) == h.self):
+		return fmt.Errorf("log %q: %w since it lost records: let it catch up, then promote it", h.cfg.Name, ErrNotWriter)
+	case h.cfg.Shared:
+		return fmt.Errorf("log %q: %w: append on one of its writers", h.cfg.Name, ErrNotWriter)
 	}
-	lsn, digest := s.Last, s.Digest
-	if lsn > v.applied() {
-		lsn, digest = s.First-1, s.Prev
-	}
-	if lsn > v.applied() {
-		return
-	}
-	switch own, err := l.digestAt(v, lsn); {
-	case err != nil:
-	case own != digest:
-		l.contradict(ctx, v, from, s, lsn)
-	default:
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if c := l.conflicts[s.Writer]; c != nil && lsn >= c.LSN {
-			delete(l.conflicts, s.Writer) // it has come round
-		}
-	}
+	return fmt.Errorf("log %q: %w: term %d belongs to %s: append there, or promote a listed writer",
+		h.cfg.Name, ErrNotWriter, term, h.cfg.owner(term))
 }
 
-// contradict acts on an authorized seal under which the digest at lsn is not
-// this node's.
-func (l *Log) contradict(ctx context.Context, v view, from peer.ID, s *chain.Seal, lsn uint64) {
-	if v.tip == nil || s.Term < v.tip.Term || v.outlived(s.Writer) {
-		return
+// reached reports whether the bookmark's record is applied, or why it never will be.
+func (h history) reached(b Bookmark) (bool, error) {
+	known := b.Term <= h.starts.Term()
+	// The position of a term start, which Promote returns, also counts as that term's.
+	atStart := slices.ContainsFunc(h.starts, func(s *chain.Seal) bool { return b == Bookmark{s.Term, s.Last} })
+	switch term := h.starts.TermAt(b.LSN); {
+	case b.LSN == 0:
+		return true, nil
+	case known && term != b.Term && !atStart:
+		return false, fmt.Errorf("log %q: bookmark %s: %w: LSN %d belongs to term %d, so a promotion replaced it: append it again",
+			h.cfg.Name, b, ErrReplaced, b.LSN, term)
+	case h.fork != nil && (!known || b.LSN > h.fork.valid):
+		return false, h.errDiverged()
 	}
-	after, end, _ := v.starts.Span(v.tip.Term)
-	if v.applied() == end {
-		return // a later term has signed for exactly this history
-	}
-	reason := fmt.Sprintf("%s sealed another history at LSN %d of term %d", s.Writer, lsn, s.Term)
-	if v.cfg.Shared && v.verified {
-		l.report(Conflict{Writer: s.Writer, LSN: lsn, Reason: reason}, from)
-		return
-	}
-	l.report(Conflict{Writer: s.Writer, LSN: lsn, Reason: reason}, "")
-	l.diverge(ctx, v, &divergence{valid: after, witness: from, reason: reason})
+	return known && b.LSN <= h.applied(), nil
 }
 
-// report shows a conflict in the status. With a witness, it asks for an audit.
-func (l *Log) report(c Conflict, witness peer.ID) {
-	c.Reason = oneLine(c.Reason)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	known := l.conflicts[c.Writer]
-	if known == nil {
-		logger.Warnw("conflicting writer", "log", l.name, "writer", c.Writer, "reason", c.Reason)
-		known = &conflict{Conflict: c}
-		l.conflicts[c.Writer] = known
+// configure replaces the configuration, or with merge adds to it.
+func (h *history) configure(cfg LogConfig, merge bool) error {
+	if merge {
+		cfg = cfg.over(h.cfg)
 	}
-	if witness != "" && !known.audited {
-		known.witness = witness
-		l.auditDue.ring()
+	switch compatible := cfg.Shared == h.cfg.Shared && isPrefix(h.cfg.Writers, cfg.Writers); {
+	case !compatible && (h.tip != nil || len(h.starts) > 0):
+		return fmt.Errorf("log %q: %w, which has shared = %t and the writers %v: keep both, and add new writers at the end",
+			cfg.Name, ErrConfig, h.cfg.Shared, h.cfg.Writers)
+	case !compatible, cfg.Shared && !slices.Contains(h.cfg.Writers, h.self):
+		h.writeTerm = firstTerm(cfg, h.self)
 	}
+	h.cfg, h.verified = cfg, cfg.Verify != nil || merge && h.verified
+	return nil
 }
 
-// diverge stops the log, unless the history that v showed has been replaced.
-func (l *Log) diverge(ctx context.Context, v view, fork *divergence) {
-	if l.lock(ctx, l.writing) != nil {
-		return
+// nextTerm returns the terms with the unsigned start of this node's next one at their end.
+func (h history) nextTerm() (chain.Lineage, error) {
+	term, ok := chain.NextTerm(slices.Index(h.cfg.Writers, h.self), h.starts.Term())
+	start := &chain.Seal{Kind: chain.KindStart, Term: term, Last: h.applied(), Digest: h.prefix(h.tip).Digest}
+	if h.tip != nil {
+		start.Parent = h.tip.Term
 	}
-	defer l.writing.release()
-	if now := l.view(); now.fork == nil && now.resyncs == v.resyncs && now.starts.Term() == v.starts.Term() {
-		logger.Errorw("diverged", "log", l.name, "reason", fork.reason)
-		l.enforce(func(d *durable) { d.fork = fork })
+	starts, fits := chain.Extend(start, h.starts)
+	if !ok || !fits {
+		return nil, fmt.Errorf("log %q: its history of terms is %w for another: start a new log", h.cfg.Name, ErrTooLarge)
 	}
+	return starts, nil
 }
 
-// headLocked returns the highest LSN known to exist.
-func (l *Log) headLocked() uint64 {
-	head, _, _ := l.starts.Span(l.starts.Term())
-	for writer, h := range l.heard {
-		if l.conflicts[writer] == nil {
-			head = max(head, h.seal.Last)
-		}
+func (h history) errDiverged() error {
+	if h.fork.damaged {
+		return errDamaged(h.cfg.Name, h.fork.reason)
 	}
-	return max(head, lastOf(l.tip))
+	return fmt.Errorf("log %q: %w: %s: %s", h.cfg.Name, ErrDiverged, h.fork.reason, resyncRemedy)
 }

@@ -89,14 +89,3 @@ func TestRelayFrontiersOnlyGrow(t *testing.T) {
 		}
 	}
 }
-
-func TestBookmarkText(t *testing.T) {
-	var b Bookmark
-	require.NoError(t, b.UnmarshalText([]byte(" 3:500\r\n")))
-	require.Equal(t, Bookmark{3, 500}, b)
-	require.Equal(t, "3:500", b.String())
-	for _, bad := range []string{"", "3", "3:", ":5", "3:5:7", "-1:5", "+1:5", "a:b", "1:18446744073709551616"} {
-		require.ErrorIs(t, b.UnmarshalText([]byte(bad)), ErrInvalid, bad)
-		require.Equal(t, Bookmark{3, 500}, b)
-	}
-}

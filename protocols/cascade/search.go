@@ -8,57 +8,45 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
-	"github.com/foggara/foggara/protocols/flow"
 )
-
-// link is a stream that a feeder has accepted.
-type link struct {
-	*reply
-	stream network.Stream
-	at     flow.Prefix
-}
 
 // search is what the peers said in one search for a feeder.
 type search struct {
-	*seeker
+	*follower
 	offers   []*reply // willing, but demoted or cut off from the writer
 	pruned   []*reply // each with a verified base
 	climbed  bool
 	full     []peer.ID // each has the next record, and no room
-	stranded bool      // only full nodes have the next record
+	stranded bool      // only nodes without room have the next record
 	writer   bool      // some writer answered
 	refusal  error     // the first failure, which is the likeliest feeder's
 }
 
-// find returns a link to a feeder, or why there is none.
-func (s *seeker) find(ctx context.Context) (*link, error) {
-	q := &search{seeker: s}
-	var found *link
-	pin, _ := peer.AddrInfoFromP2pAddr(s.view().cfg.From)
-	if pin != nil && pin.ID != s.self {
-		s.svc.host.Peerstore().AddAddrs(pin.ID, pin.Addrs, peerstore.TempAddrTTL)
-		s.asked, q.writer = 1, true // there is nobody else to wait for
+// find returns the reply of a feeder that has accepted this node, or why there is none.
+func (f *follower) find(ctx context.Context) (found *reply, err error) {
+	q := &search{follower: f}
+	pin, _ := peer.AddrInfoFromP2pAddr(f.log.view().cfg.From)
+	if pin != nil && pin.ID != f.client.host.ID() {
+		f.client.host.Peerstore().AddAddrs(pin.ID, pin.Addrs, peerstore.TempAddrTTL)
+		f.asked, q.writer = 1, true // there is nobody else to wait for
 		found, _ = q.attach(ctx, pin.ID, false)
 	} else {
-		s.asked = s.survey(ctx, s.next, func(r *reply, err error) (bool, []peer.AddrInfo) {
-			if q.note(ctx, r, err); err != nil {
-				return false, nil
+		f.asked = f.client.survey(ctx, f.next, func(r *reply, err error) (done bool, referrals []peer.AddrInfo) {
+			if q.note(ctx, r, err); err == nil {
+				found, referrals = q.consider(ctx, r)
 			}
-			var referrals []peer.AddrInfo
-			found, referrals = q.consider(ctx, r)
 			return found != nil, referrals
 		})
 	}
-	slices.SortStableFunc(q.offers, s.byStanding)
+	slices.SortStableFunc(q.offers, f.ranking.compare)
 	for i := 0; found == nil && i < len(q.offers); i++ {
 		found, _ = q.attach(ctx, q.offers[i].from, false)
 	}
-	q.stranded = len(q.pruned) > 0 && s.view().tip != nil
+	q.stranded = len(q.pruned) > 0 && f.log.view().tip != nil
 	for _, id := range q.full {
 		if found == nil && q.stranded {
 			found, _ = q.attach(ctx, id, false)
@@ -67,7 +55,7 @@ func (s *seeker) find(ctx context.Context) (*link, error) {
 	switch {
 	case found != nil:
 		return found, nil
-	case len(q.pruned) > 0 && s.view().tip == nil:
+	case len(q.pruned) > 0 && f.log.view().tip == nil:
 		return q.attachAtOldest(ctx)
 	case len(q.pruned) > 0 && len(q.full) == 0:
 		return nil, ErrPruned
@@ -76,8 +64,8 @@ func (s *seeker) find(ctx context.Context) (*link, error) {
 }
 
 // consider attaches to a node if it is a good feeder, or returns whom else to ask.
-func (q *search) consider(ctx context.Context, r *reply) (*link, []peer.AddrInfo) {
-	good := r.refusal() == nil && r.rooted && q.demoted[r.from].IsZero()
+func (q *search) consider(ctx context.Context, r *reply) (*reply, []peer.AddrInfo) {
+	good := r.refusal() == nil && r.rooted && !q.ranking.isDemoted(r.from)
 	// Taking the first offer would grow the tree from wherever nodes happen to join.
 	if r.rooted && !q.writer && !q.climbed && (!good || r.from != q.next) {
 		q.climbed = true
@@ -86,15 +74,15 @@ func (q *search) consider(ctx context.Context, r *reply) (*link, []peer.AddrInfo
 			if good {
 				q.offers = append(q.offers, r)
 			}
-			link, referrals := q.consider(ctx, top)
-			return link, append(referrals, r.referrals...)
+			found, referrals := q.consider(ctx, top)
+			return found, append(referrals, r.referrals...)
 		}
 	}
 	switch {
 	case good:
-		link, later := q.attach(ctx, r.from, false)
-		return link, cmp.Or(later, r).referrals
-	case r.refusal() == nil && (r.rooted || lastOf(r.tip) > q.view().applied()):
+		found, later := q.attach(ctx, r.from, false)
+		return found, cmp.Or(later, r).referrals
+	case r.refusal() == nil && (r.rooted || lastOf(r.tip) > q.log.view().applied()):
 		q.offers = append(q.offers, r)
 	}
 	return nil, r.referrals
@@ -102,15 +90,15 @@ func (q *search) consider(ctx context.Context, r *reply) (*link, []peer.AddrInfo
 
 // climb goes from feeder to feeder, and returns the answer of the top, or nil.
 func (q *search) climb(ctx context.Context, r *reply) *reply {
-	ctx, cancel := context.WithTimeout(ctx, q.svc.cfg.Timeout/2)
+	ctx, cancel := context.WithTimeout(ctx, q.log.node.Timeout/2)
 	defer cancel()
 	for range len(r.path) - 1 {
 		i := slices.IndexFunc(r.referrals, func(info peer.AddrInfo) bool { return info.ID == r.path[len(r.path)-2] })
-		if i < 0 || r.referrals[i].ID == q.self {
+		if i < 0 || r.referrals[i].ID == q.client.host.ID() {
 			return nil
 		}
 		var err error
-		if r, err = q.inquire(ctx, r.referrals[i]); err != nil || !r.rooted {
+		if r, err = q.client.ask(ctx, r.referrals[i], pb.Op_OP_ASK); err != nil || !r.rooted {
 			return nil
 		}
 		if len(r.path) == 1 {
@@ -120,96 +108,100 @@ func (q *search) climb(ctx context.Context, r *reply) *reply {
 	return nil
 }
 
-// byStanding puts demoted feeders last, the most recently demoted at the end.
-func (s *seeker) byStanding(a, b *reply) int { return s.demoted[a.from].Compare(s.demoted[b.from]) }
-
 // note learns what it can from an answer.
 func (q *search) note(ctx context.Context, r *reply, err error) {
 	if err != nil {
 		q.refusal = cmp.Or(q.refusal, err)
 		return
 	}
-	v := q.view()
+	h := q.log.view()
 	q.refusal = cmp.Or(q.refusal, r.refusal())
-	q.writer = q.writer || r.rooted && v.cfg.active(r.from)
+	q.writer = q.writer || r.rooted && h.cfg.active(r.from)
 	switch r.answer {
 	case pb.Answer_ANSWER_FULL:
 		q.full = append(without(q.full, r.from), r.from)
 	case pb.Answer_ANSWER_PRUNED:
-		if lastOf(r.base) > v.applied() && v.starts.Admits(r.base) && v.authorize(r.base) == nil {
+		if lastOf(r.base) > h.applied() && h.admits(r.base) {
 			q.pruned = append(q.pruned, r)
 		}
 	case pb.Answer_ANSWER_DISAGREE:
-		if _, demoted := q.demoted[r.from]; !demoted && v.fork == nil {
-			q.demoted[r.from] = time.Now()
-			q.challenge(ctx, v, r.from)
+		if !q.ranking.isDemoted(r.from) && h.fork == nil {
+			q.ranking.demoted[r.from] = time.Now()
+			q.auditor.challenge(ctx, h, r.from)
 		}
 	}
 }
 
-// attach asks a node for a slot and a stream.
-func (q *search) attach(ctx context.Context, id peer.ID, oldest bool) (*link, *reply) {
-	q.court(ctx, id)
-	hello, v := q.hello(pb.Op_OP_FOLLOW)
+// attach asks a node for a slot and a stream. It returns the reply, if there is
+// one, as accepted too if it has the stream.
+func (q *search) attach(ctx context.Context, id peer.ID, oldest bool) (accepted, r *reply) {
+	q.rememberFeeder(ctx, id)
+	hello, h := q.client.hello(pb.Op_OP_FOLLOW)
 	hello.Oldest, hello.Stranded = oldest, q.stranded
-	stream, r, err := q.call(ctx, id, hello)
-	if err == nil && r.refusal() == nil {
-		return &link{reply: r, stream: stream, at: v.prefix(v.tip)}, r
+	r, err := q.client.call(ctx, peer.AddrInfo{ID: id}, hello)
+	if err != nil || r.stream == nil {
+		q.note(ctx, r, err)
+		return nil, r
 	}
-	if err == nil {
-		_ = stream.Close()
-	}
-	q.note(ctx, r, err)
-	return nil, r
+	r.at = h.prefix(h.tip)
+	return r, r
 }
 
 // attachAtOldest starts an empty log at the oldest record on offer.
-func (q *search) attachAtOldest(ctx context.Context) (*link, error) {
-	if !q.writer && time.Since(q.since) < q.svc.cfg.Timeout {
+func (q *search) attachAtOldest(ctx context.Context) (*reply, error) {
+	if !q.writer && time.Since(q.since) < q.log.node.Timeout {
 		return nil, errors.New("the nodes found so far have pruned the first records: looking for one that has more")
 	}
 	// Each failure takes a node off the list or raises its base.
 	hints := slices.Clone(q.pruned)
-	for range 2 * len(hints) {
+	for tries := 2 * len(hints); tries > 0 && len(hints) > 0; tries-- {
 		slices.SortStableFunc(hints, func(a, b *reply) int { return cmp.Compare(lastOf(a.base), lastOf(b.base)) })
-		link, _ := q.attach(ctx, hints[0].from, true)
-		if link == nil {
-			if hints = hints[1:]; len(hints) == 0 {
-				break
-			}
+		r, _ := q.attach(ctx, hints[0].from, true)
+		if hints = hints[1:]; r == nil {
 			continue
 		}
-		if len(hints) > 1 && lastOf(link.base) > lastOf(hints[1].base) {
-			hints[0] = link.reply
-		} else if err := q.adoptBase(ctx, link); err != nil {
-			q.refusal = fmt.Errorf("feeder %s: %w", link.from, err)
-			hints = hints[1:]
+		if len(hints) > 0 && lastOf(r.base) > lastOf(hints[0].base) {
+			hints = append(hints, r)
+		} else if err := q.adoptBase(ctx, r); err != nil {
+			q.refusal = fmt.Errorf("feeder %s: %w", r.from, err)
 		} else {
-			return link, nil
+			return r, nil
 		}
-		if _ = link.stream.Reset(); len(hints) == 0 {
-			break
-		}
+		_ = r.stream.Reset()
 	}
-	return nil, q.refusal
+	return nil, cmp.Or(q.refusal, ErrPruned)
+}
+
+// adoptBase starts an empty log after the batch that a feeder last pruned.
+func (q *search) adoptBase(ctx context.Context, feeder *reply) error {
+	if feeder.base == nil {
+		return nil
+	}
+	return q.log.write(ctx, func(h history) error {
+		if h.tip != nil || !h.follows() || !h.admits(feeder.base) {
+			return errors.New("its oldest record does not fit this log")
+		}
+		feeder.at = h.prefix(feeder.base)
+		return q.log.update(func(h *history) { h.base = feeder.base })
+	})
 }
 
 // findAhead returns a node other than the feeder that could deliver the next
 // record now, or "".
-func (s *seeker) findAhead(ctx context.Context, feeder peer.ID) peer.ID {
+func (f *follower) findAhead(ctx context.Context, feeder peer.ID) peer.ID {
 	var offers []*reply
-	s.survey(ctx, "", func(r *reply, err error) (bool, []peer.AddrInfo) {
+	f.client.survey(ctx, "", func(r *reply, err error) (bool, []peer.AddrInfo) {
 		if err != nil {
 			return false, nil
 		}
-		if r.from != feeder && r.refusal() == nil && lastOf(r.tip) > s.view().applied() {
+		if r.from != feeder && r.refusal() == nil && lastOf(r.tip) > f.log.view().applied() {
 			offers = append(offers, r)
-			return s.demoted[r.from].IsZero(), r.referrals
+			return !f.ranking.isDemoted(r.from), r.referrals
 		}
 		return false, r.referrals
 	})
 	if len(offers) == 0 {
 		return ""
 	}
-	return slices.MinFunc(offers, s.byStanding).from
+	return slices.MinFunc(offers, f.ranking.compare).from
 }

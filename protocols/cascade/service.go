@@ -14,35 +14,41 @@ import (
 	logging "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	"golang.org/x/sync/semaphore"
 
+	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/streams"
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
 const logProtocol protocol.ID = "/foggara/log/1"
 
-// Bounds on the requests of all peers together.
+// Bounds on the requests that are being answered.
 const (
-	maxHellos  = 256
-	maxFetches = 4
+	maxPeerHellos     = 64
+	maxStrangerHellos = 256 // of all strangers together
+	maxFetches        = 4
 )
 
 var logger = logging.Logger("foggara/cascade")
 
 // Service runs a node's logs. It is safe for concurrent use.
 type Service struct {
-	host   host.Host
-	key    crypto.PrivKey
-	gossip *heads.Service
-	cfg    Config
-
-	ctx      context.Context
-	cancel   context.CancelFunc
-	handlers sync.WaitGroup
-	hellos   semaphore
-	fetches  semaphore
-	opening  semaphore // held by Open and Close
+	host    host.Host
+	dialer  *dial.Dialer
+	key     crypto.PrivKey
+	gossip  *heads.Service
+	cfg     Config
+	tasks   *tasks.Group
+	fetches *semaphore.Weighted
+	opening lock
+	closing sync.Once
 
 	mu   sync.Mutex
 	logs map[chain.Digest]*Log
@@ -56,20 +62,40 @@ func New(h host.Host, gossip *heads.Service, cfg Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
+	group := tasks.New(context.Background())
 	s := &Service{
-		host: h, key: h.Peerstore().PrivKey(h.ID()), gossip: gossip, cfg: cfg,
-		hellos: make(semaphore, maxHellos), fetches: make(semaphore, maxFetches), opening: make(semaphore, 1),
-		logs: map[chain.Digest]*Log{},
+		host: h, dialer: dial.For(h), key: h.Peerstore().PrivKey(h.ID()), gossip: gossip, cfg: cfg,
+		tasks: group, fetches: semaphore.NewWeighted(maxFetches), opening: newLock(group), logs: map[chain.Digest]*Log{},
 	}
 	if s.key == nil {
 		return nil, fmt.Errorf("%w: the host's peerstore does not hold its private key", ErrInvalid)
 	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
+	if cfg.Routing != nil {
+		s.dialer = s.dialer.WithRouting(cfg.Routing)
+	}
 	if err := s.reopen(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	h.SetStreamHandler(logProtocol, s.handle)
+	gate := &streams.Gate{Tasks: group, Timeout: cfg.Timeout, PerPeer: maxPeerHellos, Strangers: maxStrangerHellos, Trusted: s.trusts}
+	h.SetStreamHandler(logProtocol, streams.Hello(gate, maxHello, s.serve))
 	return s, nil
+}
+
+func (s *Service) trusts(id peer.ID) bool {
+	return slices.ContainsFunc(s.Logs(), func(l *Log) bool { return l.prefers(id) })
+}
+
+func (s *Service) serve(ctx context.Context, stream *streams.Stream, hello *pb.Hello) error {
+	req, err := parseRequest(stream.Conn().RemotePeer(), hello)
+	if err != nil {
+		return frame.Write(stream, &pb.Reply{Answer: pb.Answer_ANSWER_INVALID})
+	}
+	l := s.byGenesis(chain.Digest(req.Log))
+	if l == nil {
+		return frame.Write(stream, &pb.Reply{Answer: pb.Answer_ANSWER_UNKNOWN_LOG})
+	}
+	l.auditor.hear(ctx, req.from, append(req.starts, req.tip)...)
+	return l.feeder.serve(ctx, stream, req)
 }
 
 func (s *Service) reopen() error {
@@ -82,21 +108,28 @@ func (s *Service) reopen() error {
 	}
 	for _, entry := range names {
 		// Anything else, such as a copy that an operator made, is left alone.
-		_, name, _ := strings.Cut(strings.TrimSuffix(entry, dirSuffix), "-")
-		if entry != dirName(name) {
-			continue
-		}
-		l := s.newLog(name)
-		if err := l.load(); errors.Is(err, errNoState) {
-			continue // its creation never finished
-		} else if err != nil {
-			return err
-		}
-		if err := s.start(l); err != nil {
-			return err
+		if _, name, _ := strings.Cut(strings.TrimSuffix(entry, dirSuffix), "-"); entry == dirName(name) {
+			// Without a state, its creation never finished.
+			if _, err := s.load(name, nil); err != nil && !errors.Is(err, errNoState) {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+// load starts a stored log. If there is none, it creates one from a non-nil cfg.
+func (s *Service) load(name string, cfg *LogConfig) (*Log, error) {
+	r := newReplica(s.tasks.Context(), s.host.ID(), s.cfg, name)
+	err := r.load()
+	if errors.Is(err, errNoState) && cfg != nil {
+		err = r.create(cfg.clone())
+	}
+	if err != nil {
+		r.tasks.Cancel()
+		return nil, err
+	}
+	return s.startLog(r)
 }
 
 const dirSuffix = ".d"
@@ -108,16 +141,6 @@ func dirName(name string) string {
 	return fmt.Sprintf("%x-%s", sum[:4], name) + dirSuffix
 }
 
-func (s *Service) start(l *Log) error {
-	if err := l.start(); err != nil {
-		return errors.Join(err, l.store.Close())
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.logs[l.genesis] = l
-	return nil
-}
-
 // Open creates a log or starts to follow it, and stores its configuration, so
 // that [New] reopens it. This node writes if it is the first of cfg.Writers,
 // or any of them for a shared log.
@@ -125,28 +148,19 @@ func (s *Service) start(l *Log) error {
 // On a log that exists, Open adds to the stored configuration: a zero From,
 // RetainBytes or Verify, a missing retirement and a shorter list of writers
 // keep what is there. [Log.Configure] replaces it.
-func (s *Service) Open(cfg LogConfig) (*Log, error) {
+func (s *Service) Open(cfg LogConfig) (l *Log, err error) {
 	if err := cfg.Check(); err != nil {
 		return nil, err
 	}
-	if s.opening.acquire(s.ctx) != nil {
-		return nil, ErrClosed
-	}
-	defer s.opening.release()
-	l, err := s.Log(cfg.Name)
-	if errors.Is(err, ErrNotFound) {
-		l = s.newLog(cfg.Name)
-		// Its directory may have been copied in since New looked.
-		if err = l.load(); errors.Is(err, errNoState) {
-			err = l.create(cfg.clone())
+	err = s.opening.do(context.Background(), func() (err error) {
+		if l, err = s.Log(cfg.Name); errors.Is(err, ErrNotFound) {
+			l, err = s.load(cfg.Name, &cfg) // its directory may have been copied in since New looked
 		}
-		if err == nil {
-			err = s.start(l)
+		if err != nil {
+			return err
 		}
-	}
-	if err == nil {
-		err = l.configure(cfg.clone(), true)
-	}
+		return l.configure(cfg.clone(), true)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -155,15 +169,19 @@ func (s *Service) Open(cfg LogConfig) (*Log, error) {
 
 // Log returns an open log, or [ErrNotFound].
 func (s *Service) Log(name string) (*Log, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ctx.Err() != nil {
+	if s.tasks.Cancelled() {
 		return nil, ErrClosed
 	}
-	if l := s.logs[chain.Genesis(s.cfg.Network, name)]; l != nil {
+	if l := s.byGenesis(chain.Genesis(s.cfg.Network, name)); l != nil {
 		return l, nil
 	}
 	return nil, fmt.Errorf("log %.70q %w on this node: create or follow it first", name, ErrNotFound)
+}
+
+func (s *Service) byGenesis(genesis chain.Digest) *Log {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.logs[genesis]
 }
 
 // Logs returns the open logs, sorted by name.
@@ -175,21 +193,13 @@ func (s *Service) Logs() []*Log {
 
 // Close stops every log, saves its slots, and returns once all goroutines have
 // ended. It closes neither the host nor the gossip service.
-func (s *Service) Close() error {
-	s.mu.Lock()
-	closed := s.ctx.Err() != nil
-	s.cancel() // under mu, so that no handler starts after the wait below
-	s.mu.Unlock()
-	_ = s.opening.acquire(context.Background())
-	defer s.opening.release()
-	if closed {
-		return nil
-	}
-	s.host.RemoveStreamHandler(logProtocol)
-	s.handlers.Wait()
-	var errs []error
-	for _, l := range s.Logs() {
-		errs = append(errs, l.close())
-	}
-	return errors.Join(errs...)
+func (s *Service) Close() (err error) {
+	s.closing.Do(func() {
+		s.host.RemoveStreamHandler(logProtocol)
+		s.tasks.Stop()
+		for _, l := range s.Logs() {
+			err = errors.Join(err, l.close())
+		}
+	})
+	return err
 }

@@ -1,267 +1,155 @@
 package cascade
 
 import (
-	"math"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/stretchr/testify/require"
-
-	"github.com/foggara/foggara/internal/hosttest"
 )
 
-func lagCap(bytes uint64) func(*Config) { return func(c *Config) { c.LagCap = bytes } }
-
-func TestAbsentLeafHoldsItsRecordsOnEveryNodeAbove(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		relay := c.pinned(writer)
-		leaf := c.pinned(relay)
-		writer.write("a", 100)
-		converge(writer, relay, leaf)
-		writer.confirms(100)
-
-		leaf.crash()
-		writer.write("a", 5000)
-		converge(writer, relay)
-		result := writer.prune(math.MaxUint64)
-		require.Equal(t, PruneResult{First: 101, Bytes: result.Bytes, HeldBy: relay.id, HeldAt: 100}, result)
-
-		relay.crash()
-		relay.start()
-		writer.write("a", 5010)
-		converge(writer, relay)
-		require.EqualValues(t, 101, writer.prune(5010).First, "the relay's restart must not let go of the leaf's records")
-		require.Equal(t, leaf.id, relay.prune(5010).HeldBy)
-		writer.crash()
-		require.EqualValues(t, 101, writer.start().prune(5010).First, "nor the writer's")
-
-		before := writer.diskUse()
-		converge(writer, leaf.start())
-		leaf.holds("a", 1, 5010)
-		writer.confirms(5010)
-		result = writer.prune(5010)
-		require.Equal(t, PruneResult{First: 5011, Bytes: result.Bytes}, result)
-		require.Greater(t, result.Bytes, uint64(4910*200))
-		require.Zero(t, writer.Status().Bytes)
-		hosttest.Eventually(t, soon, "the space is freed", func() bool { return writer.diskUse() < before/10 })
-
-		writer.crash()
-		writer.start().write("a", 5020)
-		converge(writer, relay, leaf)
-		writer.holds("a", 5011, 5020)
-	})
+var slotScripts = map[string]string{
+	"the slowest follower stops pruning, present or not": `
+		append to 500
+		follow a at 100          -> true
+		follow b at 300          -> true
+		prunable to 500          -> 100 a
+		send a to 400            -> true
+		ack a applied 400 confirmed 400
+		leave b
+		prunable to 500          -> 300 b
+		prunable to 200          -> 200
+		wait hours 23
+		slots                    -> [a:400 b:300:absent]
+		wait hours 1
+		slots                    -> [a:400]`,
+	"only what is applied is sent, and only what is sent is acked": `
+		append to 100
+		follow a at 0
+		send a to 101            -> false
+		send a to 60             -> true
+		send a to 60             -> false
+		ack a applied 61         -> refused
+		ack a applied 50 confirmed 51 -> refused
+		ack a applied 50 confirmed 50 -> ok
+		ack a applied 49         -> refused`,
+	"a relay holds a record that its leaf lacks": `
+		append to 100
+		follow relay at 100
+		ack relay applied 100 confirmed 20 -> lowered
+		prunable to 100          -> 20 relay
+		holders of 100           -> [relay]
+		holders of 101           -> []
+		leave relay
+		holders of 100           -> []`,
+	"the lag cap lets go of the leaf, then of the relay": `
+		append to 1000
+		follow relay at 600
+		ack relay applied 600 confirmed 10
+		lag floor 500
+		slots                    -> [relay:600]
+		lag floor 700
+		slots                    -> [relay:10:lapsed]
+		prunable to 1000         -> 1000
+		send relay to 800
+		ack relay applied 800 confirmed 800 -> lowered
+		leave relay
+		lag floor 900
+		slots                    -> []`,
+	"a preferred follower displaces the stranger that is furthest ahead": `
+		append to 100
+		follow a at 10
+		follow b at 90
+		follow c at 50           -> false
+		follow a at 20           -> true  # its own seat
+		follow v at 0 preferred  -> true
+		slots                    -> [a:20 b:90:absent v:0]
+		follow w at 0 preferred  -> true
+		follow x at 0 preferred  -> false`,
+	"one spare seat is lent until its follower has caught up": `
+		append to 100
+		follow a at 100
+		follow b at 100
+		follow c at 10 stranded  -> true
+		follow d at 10 stranded  -> false
+		append to 200
+		send c to 150
+		ack c applied 99 confirmed 99
+		slots                    -> [a:100 b:100 c:99]
+		ack c applied 100 confirmed 100
+		slots                    -> [a:100 b:100 c:100:absent]`,
+	"past the cap on absent slots, the stranger longest away goes": `
+		follow v at 0 preferred
+		leave v
+		wait hours 1
+		follow a at 0
+		leave a
+		wait hours 1
+		follow b at 0
+		leave b
+		slots                    -> [b:0:absent v:0:absent]`,
 }
 
-func TestLeafBeyondTheLagCapIsPrunedUntilResync(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		small := lagCap(50_000)
-		writer := c.writer(small)
-		relay := c.pinned(writer, small)
-		leaf, sibling := c.pinned(relay), c.pinned(relay)
-		writer.write("a", 100)
-		converge(writer, leaf, sibling)
-		leaf.stop()
-
-		writer.write("a", 1000)
-		for _, n := range []*node{writer, relay} {
-			n.confirms(1000)
-			require.EqualValues(t, 901, n.prune(900).First)
-		}
-		writer.write("a", 1010)
-		converge(writer, relay, sibling)
-
-		st := leaf.start().inState(StatePruned)
-		require.EqualValues(t, 100, st.Applied, "a follower never skips a gap by itself")
-		require.Contains(t, st.Reason, "resync")
-		time.Sleep(20 * time.Second)
-		require.Equal(t, StatePruned, leaf.Status().State)
-		leaf.holds("a", 1, 100)
-
-		result := leaf.resync()
-		require.Equal(t, ResyncResult{Dropped: 100, File: result.File}, result)
-		converge(writer, leaf)
-		leaf.holds("a", 901, 1010)
-		leaf.crash()
-		leaf.start().holds("a", 901, 1010)
-	})
-}
-
-func TestLiveRelayIsNotCutOffForItsLeaf(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer(lagCap(50_000))
-		relay := c.pinned(writer)
-		leaf := c.pinned(relay)
-		writer.write("a", 10)
-		converge(writer, leaf)
-		leaf.stop()
-		writer.write("a", 1000)
-		writer.confirms(1000)
-		require.EqualValues(t, 10, relay.Status().Confirmed)
-
-		c.net.Isolate(relay.ip)
-		writer.write("a", 1050)
-		result := writer.prune(1050)
-		require.Equal(t, relay.id, result.HeldBy)
-		require.EqualValues(t, 1001, result.First, "the slot holds at the relay's own position")
-		c.net.Heal()
-		converge(writer, relay, leaf.start())
-	})
-}
-
-func TestPrunedClearsWhenAFeederHasTheRecord(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		archive, leaf := c.pinned(writer), c.joined(writer)
-		writer.write("a", 10)
-		converge(writer, archive, leaf)
-		leaf.stop()
-		writer.write("a", 100)
-		converge(writer, archive)
-		archive.stop()
-		require.NoError(t, writer.DropSlot(leaf.id))
-		require.NoError(t, writer.DropSlot(archive.id))
-		require.ErrorIs(t, writer.DropSlot(leaf.id), ErrNotFound)
-		writer.prune(50)
-
-		leaf.start().connect(writer).inState(StatePruned)
-		archive.start()
-		converge(writer, leaf)
-		leaf.holds("a", 1, 100)
-	})
-}
-
-func TestWipedFollowerGetsTheWholeLog(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		relay := c.pinned(writer)
-		leaf := c.pinned(relay)
-		writer.write("a", 500)
-		converge(writer, leaf)
-		writer.confirms(500)
-
-		converge(writer, leaf.wipe())
-		leaf.holds("a", 1, 500)
-		converge(writer, relay.wipe(), leaf)
-		relay.holds("a", 1, 500)
-	})
-}
-
-func TestNewFollowerStartsAtTheOldestRecordItCanFind(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		deep := c.pinned(writer)
-		shallow := c.pinned(deep)
-		writer.write("a", 100)
-		converge(writer, shallow)
-		writer.confirms(100)
-		writer.prune(60)
-		deep.prune(20)
-		shallow.prune(100)
-
-		n := c.joined(shallow)
-		converge(writer, n)
-		n.holds("a", 21, 100)
-		require.NoError(t, n.Wait(t.Context(), Bookmark{1, 5}), "a pruned record was applied")
-		_, err := readAll(t.Context(), n.Log, 20)
-		require.ErrorIs(t, err, ErrPruned)
-
-		empty := c.pinned(shallow)
-		converge(writer, empty)
-		require.EqualValues(t, 101, empty.Status().First)
-	})
-}
-
-func TestNewLowLeafLowersTheSlotsAboveIt(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		relay := c.pinned(writer)
-		writer.write("a", 100)
-		writer.confirms(100)
-		converge(writer, relay)
-
-		// It gets a slot, and accepts no record.
-		refuse := func(Record) error { return ErrInvalid }
-		leaf := c.add().open(LogConfig{Writers: ids(writer), From: relay.addr(), Verify: refuse})
-		writer.confirms(0)
-		require.Empty(t, relay.Holders(Bookmark{1, 1}))
-		require.Equal(t, ids(relay), writer.Holders(Bookmark{1, 100}), "the relay itself can serve it")
-		require.Empty(t, writer.Holders(Bookmark{2, 100}))
-
-		time.Sleep(100 * time.Millisecond)
-		for _, n := range []*node{leaf, relay, writer} {
-			n.crash()
-		}
-		require.Equal(t, []SlotStatus{{ID: relay.id, Applied: 100, AbsentSince: time.Now()}}, writer.start().Status().Slots,
-			"a lowered slot is synced at once")
-	})
-}
-
-func TestSlotsOfAbsentFollowersExpireAndAreCapped(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		validator := c.add()
-		writer := c.writer(func(cfg *Config) {
-			cfg.SlotExpiry, cfg.MaxAbsentSlots = 2*time.Minute, 2
-			cfg.Preferred = func(id peer.ID) bool { return id == validator.id }
+func TestSlotRules(t *testing.T) {
+	for name, script := range slotScripts {
+		t.Run(name, func(t *testing.T) {
+			s, now := newSlots("self", Config{MaxFollowers: 2, MaxAbsentSlots: 2, SlotExpiry: 24 * time.Hour}), time.Unix(1, 0)
+			play(t, script, func(command string, args []string) any {
+				id := peer.ID(append(args, "")[0])
+				switch command {
+				case "append":
+					s.cover(0, arg(args, "to"))
+				case "follow":
+					at := arg(args, "at")
+					f := downstream{applied: at, confirmed: at, preferred: slices.Contains(args, "preferred"), session: &session{stop: func() {}}}
+					return s.admit(id, f, slices.Contains(args, "stranded"), now)
+				case "send":
+					return s.forward(id, s.sessionOf(id), arg(args, "to"))
+				case "ack":
+					lowered, err := s.acknowledge(id, s.sessionOf(id), arg(args, "applied"), arg(args, "confirmed"), now)
+					if err != nil {
+						return "refused"
+					}
+					return map[bool]string{true: "lowered", false: "ok"}[lowered]
+				case "leave":
+					s.leave(id, now)
+				case "wait":
+					now = now.Add(time.Duration(arg(args, "hours")) * time.Hour)
+					s.review(s.lagFloor, now)
+				case "lag":
+					s.review(arg(args, "floor"), now)
+				case "prunable":
+					limit, by := s.prunable(arg(args, "to"))
+					return strings.TrimSpace(fmt.Sprint(limit, " ", string(by)))
+				case "holders":
+					var names []string
+					for _, id := range s.holders(Bookmark{1, arg(args, "of")}) {
+						names = append(names, string(id))
+					}
+					return names
+				case "slots":
+					return describeSlots(s)
+				default:
+					t.Fatal("no such command: ", command)
+				}
+				return nil
+			})
 		})
-		validator.open(LogConfig{Writers: ids(writer), From: writer.addr()})
-		followers := []*node{validator, c.pinned(writer), c.pinned(writer)}
-		writer.write("a", 10)
-		converge(writer, followers...)
-		for _, n := range followers {
-			n.stop()
-			time.Sleep(time.Second)
-		}
-		var kept []peer.ID
-		for _, s := range writer.Status().Slots {
-			kept = append(kept, s.ID)
-		}
-		require.ElementsMatch(t, ids(validator, followers[2]), kept)
-
-		time.Sleep(time.Minute)
-		writer.stop()
-		require.Len(t, writer.start().Status().Slots, 2)
-		writer.until(70*time.Second, "absence counts across a restart", func(st Status) bool { return len(st.Slots) == 0 })
-	})
+	}
 }
 
-func TestSizeLimitPrunesAsFarAsSlotsAllow(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		writer.open(LogConfig{Writers: ids(writer), RetainBytes: 10_000})
-		leaf := c.pinned(writer)
-		leaf.fedBy(writer)
-		writer.write("a", 100)
-		converge(writer, leaf)
-		writer.confirms(100)
-		leaf.stop()
-		writer.write("a", 1000)
-		time.Sleep(5 * time.Second)
-		require.EqualValues(t, 101, writer.Status().First)
-
-		converge(writer, leaf.start())
-		st := writer.until(soon, "retention", func(st Status) bool { return st.Bytes < 13_000 })
-		require.GreaterOrEqual(t, st.Bytes, uint64(10_000))
-		writer.holds("a", st.First, 1000)
-		leaf.holds("a", 1, 1000)
-	})
-}
-
-func TestConnectedFollowerBeyondTheLagCapHoldsNothing(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer(lagCap(50_000))
-		resume := make(chan struct{})
-		slow := c.add().open(LogConfig{Writers: ids(writer), From: writer.addr(), Verify: func(Record) error { <-resume; return nil }})
-		slow.fedBy(writer)
-		writer.write("a", 500)
-		time.Sleep(2 * tick)
-		require.EqualValues(t, 501, writer.prune(500).First)
-		time.Sleep(2 * tick)
-		require.Equal(t, []SlotStatus{{ID: slow.id, Connected: true, Lapsed: true}}, writer.Status().Slots)
-
-		close(resume) // its records were already on the way
-		converge(writer, slow)
-		writer.until(soon, "the slot holds again", func(st Status) bool { return !st.Slots[0].Lapsed })
-	})
+func describeSlots(s *slots) (all []string) {
+	for _, st := range s.status() {
+		one := fmt.Sprint(string(st.ID), ":", st.Confirmed)
+		if !st.Connected {
+			one += ":absent"
+		}
+		if st.Lapsed {
+			one += ":lapsed"
+		}
+		all = append(all, one)
+	}
+	return all
 }

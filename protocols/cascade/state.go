@@ -1,10 +1,11 @@
 package cascade
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -26,116 +27,21 @@ const (
 
 var errNoState = errors.New("no state file")
 
-// durable is what the state file holds, apart from the slots. A change
-// replaces a field, and never alters what it points to.
-type durable struct {
-	cfg      LogConfig
-	verified bool // cfg had a Verify, even if a restart lost it
-	starts   chain.Lineage
-	// writeTerm is the term in which this node appends. It is stored, and not
-	// derived from the terms, so that a wiped disk never resumes a term.
-	writeTerm uint64
-	base      *chain.Seal // of the last batch pruned, or nil
-	fork      *divergence
-	feeders   []peer.ID // they may hold a slot for this node; oldest first
-}
-
-type divergence struct {
-	reason  string
-	valid   uint64  // records up to here are not in dispute
-	witness peer.ID // has the other history, if the fork may lie above valid
-	damaged bool    // the database could not be opened
-}
-
-func (l *Log) path(name string) string { return l.svc.cfg.fs.PathJoin(l.dir, name) }
-
-// update syncs the state file with a change, and only then makes the change.
-// It may call change twice. A nil change just saves.
-func (l *Log) update(change func(*durable)) error {
-	_ = l.saving.acquire(context.Background())
-	defer l.saving.release()
-	l.mu.Lock()
-	next := l.durable
-	if change != nil {
-		change(&next)
-	}
-	state := l.encodeLocked(next)
-	l.stale = false
-	l.mu.Unlock()
-
-	b, err := proto.Marshal(state)
-	if err == nil {
-		err = l.storeError(store.WriteState(l.svc.cfg.fs, l.path(stateFile), b))
-	}
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err != nil {
-		// The file may have the change all the same, and no record must follow that.
-		l.unsaved, l.stale = l.unsaved || change != nil, true
-		return err
-	}
-	if l.unsaved = false; change != nil {
-		l.changeLocked(change)
-	}
-	return nil
-}
-
-// enforce makes a change that cannot wait for the disk, such as an end to
-// appending. If the save fails it is tried again.
-func (l *Log) enforce(change func(*durable)) {
-	l.mu.Lock()
-	l.changeLocked(change)
-	l.mu.Unlock()
-	_ = l.update(func(*durable) {}) // a failure counts as a change's, and the status shows it
-}
-
-// changeLocked makes a change, and tells whoever it concerns.
-func (l *Log) changeLocked(change func(*durable)) {
-	was := l.viewLocked()
-	change(&l.durable)
-	if lastOf(l.base) > lastOf(l.tip) { // an empty log that starts in the middle
-		l.setTipLocked(l.base)
-	}
-	now := l.viewLocked()
-	newTerm := was.starts.Term() != now.starts.Term()
-	if newTerm {
-		clear(l.heard)
-	}
-	if now.fork != nil {
-		l.stopFeedingLocked()
-	}
-	if was.follows() != now.follows() || was.leads() != now.leads() || !was.cfg.From.Equal(now.cfg.From) ||
-		newTerm && l.upstream.feeder == "" {
-		l.restartFollowingLocked()
-	}
-	l.changed.fire()
-}
-
-func (l *Log) saveIfStale() error {
-	l.mu.Lock()
-	moved := l.unsaved || l.stale
-	l.mu.Unlock()
-	if !moved {
-		return nil
-	}
-	return l.update(nil)
-}
-
-func (l *Log) encodeLocked(d durable) *pb.State {
+func encodeState(network string, h history, s *slots) *pb.State {
 	state := &pb.State{
-		Network: l.svc.cfg.Network, Name: l.name, Node: []byte(l.self),
-		Writers: encodeIDs(d.cfg.Writers), Shared: d.cfg.Shared, From: d.cfg.From.Bytes(), RetainBytes: d.cfg.RetainBytes,
-		Verified: d.verified, Starts: chain.JoinSeals(d.starts...), Writing: d.writeTerm, Base: chain.JoinSeals(d.base),
-		Feeders: encodeIDs(d.feeders), Applied: lastOf(l.tip),
+		Network: network, Name: h.cfg.Name, Node: []byte(h.self),
+		Writers: encodeIDs(h.cfg.Writers), Shared: h.cfg.Shared, From: h.cfg.From.Bytes(), RetainBytes: h.cfg.RetainBytes,
+		Verified: h.verified, Starts: chain.JoinSeals(h.starts...), Writing: h.writeTerm, Base: chain.JoinSeals(h.base),
+		Feeders: encodeIDs(h.feeders), Applied: h.applied(),
 	}
-	for _, r := range d.cfg.Retired {
+	for _, r := range h.cfg.Retired {
 		state.Retired = append(state.Retired, &pb.Retirement{Writer: []byte(r.Writer), Lsn: r.LSN, Digest: r.Digest[:]})
 	}
-	if d.fork != nil {
-		state.Divergence = &pb.Divergence{Reason: d.fork.reason, Valid: d.fork.valid, Witness: []byte(d.fork.witness), Damaged: d.fork.damaged}
+	if f := h.fork; f != nil {
+		state.Divergence = &pb.Divergence{Reason: f.reason, Valid: f.valid, Witness: []byte(f.witness), Damaged: f.damaged}
 	}
-	for id, f := range l.followers {
+	for _, id := range slices.Sorted(maps.Keys(s.followers)) {
+		f := s.followers[id]
 		slot := &pb.Slot{Id: []byte(id), Confirmed: f.confirmed, Applied: f.applied, Preferred: f.preferred}
 		if f.session == nil {
 			slot.AbsentSince = f.absentSince.Unix()
@@ -145,172 +51,158 @@ func (l *Log) encodeLocked(d durable) *pb.State {
 	return state
 }
 
-func decodeState(state *pb.State) (d durable, err error) {
-	d = durable{
-		cfg:      LogConfig{Name: state.Name, Shared: state.Shared, RetainBytes: state.RetainBytes},
-		verified: state.Verified, writeTerm: state.Writing,
-	}
+// decodeState fills in what a state file holds of a history.
+func decodeState(state *pb.State, h *history) error {
+	h.cfg = LogConfig{Name: state.Name, Shared: state.Shared, RetainBytes: state.RetainBytes}
+	h.verified, h.writeTerm = state.Verified, state.Writing
 	var errs [5]error
-	d.cfg.Writers, errs[0] = decodeIDs(state.Writers)
-	d.feeders, errs[1] = decodeIDs(state.Feeders)
-	d.starts, errs[2] = chain.ParseSeals(state.Starts)
-	d.base, errs[3] = parseBatchSeal(state.Base)
+	h.cfg.Writers, errs[0] = decodeIDs(state.Writers)
+	h.feeders, errs[1] = decodeIDs(state.Feeders)
+	h.starts, errs[2] = chain.ParseSeals(state.Starts)
+	h.base, errs[3] = parseBatchSeal(state.Base)
 	if len(state.From) > 0 {
-		d.cfg.From, errs[4] = multiaddr.NewMultiaddrBytes(state.From)
+		h.cfg.From, errs[4] = multiaddr.NewMultiaddrBytes(state.From)
 	}
 	for _, r := range state.Retired {
 		retired := Retirement{Writer: peer.ID(r.Writer), LSN: r.Lsn}
 		copy(retired.Digest[:], r.Digest)
-		d.cfg.Retired = append(d.cfg.Retired, retired)
+		h.cfg.Retired = append(h.cfg.Retired, retired)
 	}
 	if f := state.Divergence; f != nil {
-		d.fork = &divergence{reason: text.Clean(f.Reason), valid: f.Valid, witness: peer.ID(f.Witness), damaged: f.Damaged}
+		h.fork = &divergence{reason: text.Clean(f.Reason), valid: f.Valid, witness: peer.ID(f.Witness), damaged: f.Damaged}
 	}
-	if err := errors.Join(errs[:]...); err != nil {
-		return d, err
-	}
-	return d, d.cfg.Check()
+	return cmp.Or(errors.Join(errs[:]...), h.cfg.Check())
 }
 
 // create stores a new log. The state file comes last, and makes it exist.
-func (l *Log) create(cfg LogConfig) error {
-	l.durable = durable{cfg: cfg, verified: cfg.Verify != nil, writeTerm: firstTerm(cfg, l.self)}
-	if err := l.openStore(nil); err != nil {
+func (r *replica) create(cfg LogConfig) error {
+	h := &r.history
+	h.cfg, h.verified, h.writeTerm = cfg, cfg.Verify != nil, firstTerm(cfg, h.self)
+	if err := r.openStore(nil); err != nil {
 		return err
 	}
-	if l.tip != nil {
-		l.setAside(fmt.Errorf("%w: it has records but no state file", store.ErrDamaged))
+	if h.tip != nil {
+		r.setAside(fmt.Errorf("%w: it has records but no state file", store.ErrDamaged))
 	}
-	if err := l.update(nil); err != nil {
-		return errors.Join(err, l.store.Close())
+	if err := r.save(); err != nil {
+		return errors.Join(err, r.store.Close())
 	}
 	return nil
 }
 
-// firstTerm returns the term in which a node writes a new log, or 0.
-func firstTerm(cfg LogConfig, self peer.ID) uint64 {
-	if i := slices.Index(cfg.Writers, self); i == 0 || i > 0 && cfg.Shared {
-		return 1
-	}
-	return 0
-}
-
-func (l *Log) load() error {
-	b, err := store.ReadState(l.svc.cfg.fs, l.path(stateFile))
-	var state pb.State
+// load opens a stored log, or returns errNoState.
+func (r *replica) load() error {
+	b, err := store.ReadState(r.node.fs, r.path(stateFile))
+	h, state := &r.history, &pb.State{}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return errNoState
 	case errors.Is(err, ErrNewerFormat):
-		return fmt.Errorf("log %q in %s: its %w: upgrade foggara", l.name, l.dir, err)
+		return fmt.Errorf("log %q in %s: its %w: upgrade foggara", r.name, r.dir, err)
 	case err != nil && !errors.Is(err, store.ErrDamaged):
-		return fmt.Errorf("log %q: read its state: %w", l.name, err)
+		return fmt.Errorf("log %q: read its state: %w", r.name, err)
 	case err == nil:
-		if err = proto.Unmarshal(b, &state); err == nil {
-			l.durable, err = decodeState(&state)
+		if err = proto.Unmarshal(b, state); err == nil {
+			err = decodeState(state, h)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("log %q: the stored log is %w: %s: move %s away and follow the log again", l.name, ErrDamaged, damageCause(err), l.dir)
+		return fmt.Errorf("log %q: the stored log is %w: %s: move %s away and follow the log again", r.name, ErrDamaged, damageCause(err), r.dir)
 	}
-	if state.Network != l.svc.cfg.Network || state.Name != l.name {
+	if state.Network != r.node.Network || state.Name != r.name {
 		return fmt.Errorf("%w: %s holds log %q of network %q, and this node is on %q: move it away or use another directory",
-			ErrConfig, l.dir, state.Name, state.Network, l.svc.cfg.Network)
+			ErrConfig, r.dir, state.Name, state.Network, r.node.Network)
 	}
-	if err := l.openStore(&state); err != nil {
+	if err := r.openStore(state); err != nil {
 		return err
 	}
-	if peer.ID(state.Node) != l.self {
+	if peer.ID(state.Node) != h.self {
 		// A copy of another node's log is a quick start, but its role and slots are that node's.
-		l.writeTerm, l.feeders, state.Slots = 0, nil, nil
+		h.writeTerm, h.feeders, state.Slots = 0, nil, nil
 	}
-	l.checkTail(state.Applied)
+	r.saved = state
+	r.checkTail(state.Applied)
 	for _, slot := range state.Slots {
-		f := &follower{applied: min(slot.Applied, lastOf(l.tip)), absentSince: time.Now(), preferred: slot.Preferred, stored: true}
-		f.confirmed = min(slot.Confirmed, f.applied)
-		if slot.AbsentSince != 0 {
+		f := downstream{applied: min(slot.Applied, h.applied()), absentSince: time.Now(), preferred: slot.Preferred}
+		if f.confirmed = min(slot.Confirmed, f.applied); slot.AbsentSince != 0 {
 			f.absentSince = time.Unix(slot.AbsentSince, 0)
 		}
-		l.followers[peer.ID(slot.Id)] = f
-		l.placeLocked(peer.ID(slot.Id))
+		r.slots.put(peer.ID(slot.Id), f)
 	}
 	return nil
 }
 
 // checkTail reports records that were synced and are gone. Pebble takes some
 // damage in its WAL for a torn tail, and trims it without a word.
-func (l *Log) checkTail(synced uint64) {
-	v := l.viewLocked()
-	if v.applied() >= synced || v.fork != nil {
+func (r *replica) checkTail(synced uint64) {
+	h := r.history
+	if h.applied() >= synced || h.fork != nil {
 		return
 	}
-	reason := fmt.Sprintf("this node had synced LSN %d, but its disk ends at %d", synced, v.applied())
-	logger.Errorw("records lost", "log", l.name, "reason", reason)
-	if v.role() == RoleWriter { // it must not seal those LSNs again
-		l.fork, l.unsaved = &divergence{reason: reason, valid: v.applied()}, true
+	reason := fmt.Sprintf("this node had synced LSN %d, but its disk ends at %d", synced, h.applied())
+	logger.Errorw("records lost", "log", r.name, "reason", reason)
+	if h.role() == RoleWriter { // it must not seal those LSNs again
+		r.history.fork, r.unsaved = &divergence{reason: reason, valid: h.applied()}, true
 	} else {
-		l.fault = fmt.Sprintf("log %q: the stored log is %s: %s: it fetches the rest again", l.name, ErrDamaged, reason)
+		r.fault = fmt.Sprintf("log %q: the stored log is %s: %s: it fetches the rest again", r.name, ErrDamaged, reason)
 	}
 }
 
 // setAside keeps a log that cannot be read from being used, without stopping
 // the node. It then waits for a resync, as a diverged one does.
-func (l *Log) setAside(damage error) {
-	_ = l.storeError(damage) // the status shows it
-	l.fork = &divergence{reason: damageCause(damage), damaged: true}
+func (r *replica) setAside(damage error) {
+	_ = r.storeError(damage) // the status shows it
+	r.history.fork = &divergence{reason: damageCause(damage), damaged: true}
 }
 
 // dropUnapplied removes what was written but never applied, and must not be
 // now. synced is the tip that the state file has.
-func (l *Log) dropUnapplied(synced uint64) error {
-	last, err := l.store.SealUpTo(math.MaxUint64)
+func (r *replica) dropUnapplied(synced uint64) error {
+	last, err := r.store.SealUpTo(math.MaxUint64)
 	var keep uint64
-	switch v := l.viewLocked(); {
+	switch h := r.history; {
 	case err != nil || last == nil:
 		return err
-	case last.Verify(l.genesis) != nil:
-		// A crash kept an eager batch from being removed. It can only be the last one.
-		logger.Warnw("dropped a last batch whose signature is wrong", "log", l.name, "first", last.First)
+	case last.Verify(r.genesis) != nil:
+		// A crash kept a batch that failed its check from being removed. It can only be the last one.
+		logger.Warnw("dropped a last batch whose signature is wrong", "log", r.name, "first", last.First)
 		keep = last.Last - 1
-	case v.fork == nil && last.Last > synced && last.Term <= v.starts.Term() && (!v.starts.Admits(last) || v.permits(last) != nil):
+	case h.fork == nil && last.Last > synced && last.Term <= h.starts.Term() && (!h.starts.Admits(last) || h.permits(last) != nil):
 		// A write that failed reached the disk. Any later one would have removed
 		// it, so the tip has not moved since the term or the writers were saved.
-		logger.Warnw("dropped a failed write that the log no longer admits", "log", l.name, "after", synced)
+		logger.Warnw("dropped a failed write that the log no longer admits", "log", r.name, "after", synced)
 		keep = synced
 	default:
 		return nil
 	}
-	_ = l.storeError(l.store.Truncate(keep)) // they are hidden, and the status shows it
+	_ = r.storeError(r.store.Truncate(keep)) // they are hidden, and the status shows it
 	return nil
 }
 
 // openStore opens the records that go with a state file, or with none.
-func (l *Log) openStore(state *pb.State) (err error) {
+func (r *replica) openStore(state *pb.State) (err error) {
 	var tip *chain.Seal
-	l.store, err = store.Open(l.svc.cfg.fs, l.path(recordsDir))
+	r.store, err = store.Open(r.node.fs, r.path(recordsDir))
 	// Records that are set aside may be another log's, so their seals say nothing.
 	if err == nil && state != nil && !state.Divergence.GetDamaged() {
-		err = l.dropUnapplied(state.Applied)
+		err = r.dropUnapplied(state.Applied)
 	}
 	if err == nil {
-		tip, err = l.store.SealUpTo(math.MaxUint64)
+		tip, err = r.store.SealUpTo(math.MaxUint64)
 	}
 	switch {
 	case errors.Is(err, store.ErrDamaged):
-		l.setAside(err)
-		l.setTipLocked(l.base)
+		r.setAside(err)
+		r.setTipLocked(nil)
 		return nil
-	case err != nil && l.store != nil:
-		return errors.Join(l.storeError(err), l.store.Close())
+	case err != nil && r.store != nil:
+		return errors.Join(r.storeError(err), r.store.Close())
 	case err != nil:
-		return l.storeError(err)
+		return r.storeError(err)
 	}
-	if lastOf(tip) <= lastOf(l.base) {
-		tip = l.base
-	}
-	l.setTipLocked(tip)
+	r.setTipLocked(tip)
 	// A crash may have come between storing the base and removing what is below it.
-	_, err = l.store.Prune(lastOf(l.base))
-	_ = l.storeError(err) // the status shows it
+	_, err = r.store.Prune(lastOf(r.history.base))
+	_ = r.storeError(err) // the status shows it
 	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/peerstore"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 )
@@ -23,16 +22,9 @@ const (
 	stagger = 400 * time.Millisecond
 )
 
-// inquire asks a node whether it would feed this one.
-func (l *Log) inquire(ctx context.Context, info peer.AddrInfo) (*reply, error) {
-	l.svc.host.Peerstore().AddAddrs(info.ID, info.Addrs, peerstore.TempAddrTTL)
-	hello, _ := l.hello(pb.Op_OP_ASK)
-	return l.ask(ctx, info.ID, hello)
-}
-
 // survey asks peers, from the top of the tree down, until take is done with
 // them, and returns how many it asked. It calls take on the caller's goroutine.
-func (l *Log) survey(ctx context.Context, first peer.ID, take func(*reply, error) (done bool, referrals []peer.AddrInfo)) int {
+func (c *client) survey(ctx context.Context, first peer.ID, take func(*reply, error) (done bool, referrals []peer.AddrInfo)) int {
 	type outcome struct {
 		reply *reply
 		err   error
@@ -43,15 +35,15 @@ func (l *Log) survey(ctx context.Context, first peer.ID, take func(*reply, error
 	defer cancel()
 	outcomes := make(chan outcome, maxAsked)
 	// Referrals and other peers take turns, so that neither can use up the search.
-	queues := [2][]peer.AddrInfo{l.likelyFeeders(first), l.otherPeers()}
-	seen := map[peer.ID]bool{l.self: true, "": true}
+	queues := [2][]peer.AddrInfo{c.likelyFeeders(first), c.otherPeers()}
+	seen := map[peer.ID]bool{c.host.ID(): true, "": true}
 	asked, waiting := 0, 0
 	for ctx.Err() == nil {
 		var later <-chan time.Time
 		if info, ok := nextCandidate(&queues, seen, asked); ok {
 			asked, waiting, later = asked+1, waiting+1, time.After(stagger)
 			asking.Go(func() {
-				r, err := l.inquire(ctx, info)
+				r, err := c.ask(ctx, info, pb.Op_OP_ASK)
 				outcomes <- outcome{r, err}
 			})
 		} else if waiting == 0 {
@@ -66,7 +58,7 @@ func (l *Log) survey(ctx context.Context, first peer.ID, take func(*reply, error
 			}
 			for _, info := range referrals {
 				// A writer whose address was unknown deserves another try.
-				if len(info.Addrs) > 0 && len(l.svc.host.Peerstore().Addrs(info.ID)) == 0 && info.ID != l.self {
+				if len(info.Addrs) > 0 && len(c.host.Peerstore().Addrs(info.ID)) == 0 && info.ID != c.host.ID() {
 					delete(seen, info.ID)
 				}
 			}
@@ -95,24 +87,23 @@ func nextCandidate(queues *[2][]peer.AddrInfo, seen map[peer.ID]bool, asked int)
 }
 
 // likelyFeeders returns first, and then the nodes that are writing.
-func (l *Log) likelyFeeders(first peer.ID) []peer.AddrInfo {
-	v := l.view()
-	if !v.cfg.Shared {
-		return []peer.AddrInfo{{ID: first}, {ID: v.cfg.owner(v.starts.Term())}}
+func (c *client) likelyFeeders(first peer.ID) []peer.AddrInfo {
+	h := c.log.view()
+	if !h.cfg.Shared {
+		return []peer.AddrInfo{{ID: first}, {ID: h.cfg.owner(h.starts.Term())}}
 	}
-	writers := slices.DeleteFunc(slices.Clone(v.cfg.Writers), func(id peer.ID) bool { return !v.cfg.active(id) })
+	writers := slices.DeleteFunc(slices.Clone(h.cfg.Writers), func(id peer.ID) bool { return !h.cfg.active(id) })
 	return append([]peer.AddrInfo{{ID: first}}, shuffled(writers, maxWritersAsked)...)
 }
 
 // otherPeers returns connected peers that may have the log.
-func (l *Log) otherPeers() []peer.AddrInfo {
+func (c *client) otherPeers() []peer.AddrInfo {
 	var onTopic []peer.ID
-	if l.topic != nil {
-		onTopic = l.topic.Peers()
+	if c.topic != nil {
+		onTopic = c.topic.Peers()
 	}
-	h := l.svc.host
-	speakers := slices.DeleteFunc(h.Network().Peers(), func(id peer.ID) bool {
-		p, err := h.Peerstore().FirstSupportedProtocol(id, logProtocol)
+	speakers := slices.DeleteFunc(c.host.Network().Peers(), func(id peer.ID) bool {
+		p, err := c.host.Peerstore().FirstSupportedProtocol(id, logProtocol)
 		return err != nil || p == ""
 	})
 	return append(shuffled(onTopic, maxAsked), shuffled(speakers, maxAsked)...)

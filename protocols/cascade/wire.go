@@ -1,19 +1,17 @@
 package cascade
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
+	"github.com/foggara/foggara/protocols/flow"
 )
 
 // Bounds on what a peer may send.
@@ -27,9 +25,6 @@ const (
 	maxAddrSize   = 512
 	maxIDSize     = 64
 )
-
-// fetchTimeout lets the largest batch cross a slow link.
-const fetchTimeout = time.Minute
 
 func encodeIDs(ids []peer.ID) [][]byte {
 	out := make([][]byte, len(ids))
@@ -116,6 +111,12 @@ type report struct {
 	tip    *chain.Seal
 }
 
+func encodeReport(h history, up upstream) *pb.Report {
+	path := append(encodeIDs(up.path), []byte(h.self))
+	// A node at the greatest depth feeds nobody, but must still be understood.
+	return &pb.Report{Path: path[max(0, len(path)-maxPath):], Rooted: up.rooted || h.leads(), Tip: chain.JoinSeals(h.tip)}
+}
+
 func parseReport(from peer.ID, m *pb.Report) (r report, err error) {
 	if len(m.GetPath()) > maxPath {
 		return r, errors.New("its path is too long")
@@ -140,6 +141,10 @@ type reply struct {
 	base      *chain.Seal
 	referrals []peer.AddrInfo
 	batch     []byte
+
+	// A feeder that accepts a follower sends the records after at on stream.
+	stream network.Stream
+	at     flow.Prefix
 }
 
 func parseReply(from peer.ID, m *pb.Reply) (*reply, error) {
@@ -187,54 +192,4 @@ func (r *reply) refusal() error {
 		return fmt.Errorf("%s %s", r.from, why)
 	}
 	return fmt.Errorf("%s refused with code %d", r.from, r.answer)
-}
-
-// hello returns a request that states this node's position.
-func (l *Log) hello(op pb.Op) (*pb.Hello, view) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	v := l.viewLocked()
-	return &pb.Hello{
-		Op: op, Log: l.genesis[:], Tip: chain.JoinSeals(v.tip), Starts: chain.JoinSeals(v.recentStarts()...),
-		Confirmed: l.relay.UpstreamConfirmed(),
-	}, v
-}
-
-// call sends a request, and hears the seals in its reply. The caller owns the
-// stream if there is no error.
-func (l *Log) call(ctx context.Context, to peer.ID, hello *pb.Hello) (network.Stream, *reply, error) {
-	s, err := l.svc.dial(ctx, to)
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot reach %s: %w", to, err)
-	}
-	defer context.AfterFunc(ctx, func() { _ = s.Reset() })()
-	limit, timeout := maxReply, l.svc.cfg.Timeout
-	if hello.Op == pb.Op_OP_FETCH {
-		limit, timeout = maxFetchReply, fetchTimeout
-	}
-	_ = s.SetDeadline(time.Now().Add(timeout))
-	var m pb.Reply
-	var r *reply
-	if err = frame.Write(s, hello); err == nil {
-		err = frame.Read(s, &m, limit)
-	}
-	if err == nil {
-		r, err = parseReply(to, &m)
-	}
-	if err != nil {
-		_ = s.Reset()
-		l.svc.dropIfStale(s.Conn(), err)
-		return nil, nil, fmt.Errorf("no answer from %s: %w", to, err)
-	}
-	l.hear(ctx, to, append(r.starts, r.tip)...)
-	return s, r, nil
-}
-
-// ask is a call that ends with its reply.
-func (l *Log) ask(ctx context.Context, to peer.ID, hello *pb.Hello) (*reply, error) {
-	s, r, err := l.call(ctx, to, hello)
-	if err == nil {
-		_ = s.Close()
-	}
-	return r, err
 }

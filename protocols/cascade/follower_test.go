@@ -14,8 +14,6 @@ import (
 	"github.com/foggara/foggara/internal/wait"
 )
 
-func seats(n int) func(*Config) { return func(c *Config) { c.MaxFollowers = n } }
-
 // keepWriting appends a record twice a second until stop is called.
 func (n *node) keepWriting() (stop func()) {
 	ctx, cancel := context.WithCancel(n.c.t.Context())
@@ -115,43 +113,6 @@ func TestFollowersBuildATreeAndMendIt(t *testing.T) {
 	})
 }
 
-func TestPreferredFollowerDisplacesAStranger(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		validator := c.add()
-		writer := c.writer(seats(1), func(cfg *Config) { cfg.Preferred = func(id peer.ID) bool { return id == validator.id } })
-		stranger := c.joined(writer)
-		stranger.fedBy(writer)
-		validator.connect(writer).open(writer.Config()).fedBy(writer)
-		stranger.fedBy(validator)
-		writer.until(soon, "the old slot is released", func(st Status) bool { return len(st.Slots) == 1 })
-
-		st := c.pinned(writer).until(soon, "a refusal", func(st Status) bool { return st.Reason != "looking for a feeder" })
-		require.Equal(t, StateNoFeeder, st.State)
-		require.Contains(t, st.Reason, "as many followers")
-		require.Equal(t, writer.id, validator.Status().Feeder)
-	})
-}
-
-func TestFullFeederLendsASeatForRecordsThatOnlyItHas(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer(seats(1))
-		absent := c.joined(writer)
-		writer.write("a", 10)
-		writer.confirms(10)
-		converge(writer, absent)
-		absent.crash()
-		sibling := c.joined(writer)
-		writer.write("a", 100)
-		converge(writer, sibling)
-		require.EqualValues(t, 101, sibling.prune(100).First)
-
-		absent.start().connect(writer).fedBy(sibling)
-		absent.holds("a", 1, 100)
-		writer.confirms(100)
-		require.Equal(t, writer.id, sibling.Status().Feeder)
-	})
-}
-
 func TestOldSlotIsReleasedWhenItsFeederReturns(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		writer := c.writer()
@@ -182,21 +143,5 @@ func TestPinsThatFormACycleFeedNobody(t *testing.T) {
 		writer.write("a", 10)
 		a.unpin().connect(writer)
 		converge(writer, a, b)
-	})
-}
-
-func TestNewFollowerCatchesUpWhileTheWriterIsDown(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		relay := c.joined(writer)
-		writer.write("a", 100)
-		converge(writer, relay)
-		writer.crash()
-		relay.inState(StateNoFeeder)
-		late := c.joined(relay)
-		late.until(soon, "the relay's records", func(st Status) bool { return st.Applied == 100 })
-
-		writer.start().write("a", 110)
-		converge(writer, relay, late)
 	})
 }

@@ -1,13 +1,9 @@
 package cascade
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,12 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/wait"
-	"github.com/foggara/foggara/protocols/cascade/internal/store"
 )
-
-func isSync(op errorfs.Op) bool {
-	return op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData
-}
 
 // slowDisk makes the WAL's syncs take virtual time, so that a crash often
 // falls between a write and its sync.
@@ -112,26 +103,6 @@ func TestPowerLossLosesNothingAcknowledged(t *testing.T) {
 	})
 }
 
-// failing restarts a node on a disk where some operations fail whenever the result is set.
-func failing(n *node, now bool, failure error, fails func(errorfs.Op) bool) *atomic.Bool {
-	var broken atomic.Bool
-	broken.Store(now)
-	n.stop()
-	n.cfg.fs = errorfs.Wrap(n.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if broken.Load() && fails(op) {
-			return failure
-		}
-		return nil
-	}))
-	n.start()
-	return &broken
-}
-
-// fillable restarts a node on a disk that is full whenever the result is set.
-func fillable(n *node, now bool) *atomic.Bool {
-	return failing(n, now, syscall.ENOSPC, func(op errorfs.Op) bool { return op.Kind == errorfs.OpCreate || op.Kind == errorfs.OpFileWrite })
-}
-
 func TestFullDiskFailsTheAppendAndLosesNothing(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		writer := c.writer()
@@ -185,104 +156,6 @@ func TestFollowerWithAFullDiskAcksNothingAndRecovers(t *testing.T) {
 	})
 }
 
-// editWAL changes the write-ahead log that a crash left, without the zeros ahead of its end.
-func (n *node) editWAL(edit func([]byte) []byte) {
-	t, dir := n.c.t, n.path(recordsDir)
-	names, err := n.disk.List(dir)
-	require.NoError(t, err)
-	path := n.disk.PathJoin(dir, slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".log") })))
-	f, err := n.disk.Open(path)
-	require.NoError(t, err)
-	content, err := io.ReadAll(f)
-	require.NoError(t, errors.Join(err, f.Close()))
-	require.NoError(t, store.WriteFile(n.disk, path, func(w io.Writer) error { _, err := w.Write(edit(bytes.TrimRight(content, "\x00"))); return err }))
-}
-
-func TestTornTailIsTrimmedAndOtherLossIsReported(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		torn := c.writer()
-		torn.write("a", 50)
-		torn.crash()
-		torn.editWAL(func(b []byte) []byte { return b[:len(b)-100] })
-		torn.start().holds("a", 1, 40)
-		require.Equal(t, Bookmark{1, 41}, torn.write("a", 41))
-
-		writer := c.writer()
-		leaf := c.pinned(writer)
-		writer.write("a", 50)
-		time.Sleep(2 * saveInterval)
-		leaf.crash()
-		leaf.editWAL(flipMiddle)
-		require.Contains(t, leaf.start().Status().Fault, "had synced LSN 50")
-		converge(writer, leaf)
-
-		leaf.stop()
-		writer.crash()
-		writer.editWAL(flipMiddle)
-		_, err := writer.start().Append(t.Context(), nil)
-		require.ErrorIs(t, err, ErrDiverged)
-		require.ErrorContains(t, err, "had synced LSN 50")
-	})
-}
-
-// A batch whose sync failed may be on the disk, and a term that began without it must not find it there.
-func TestFailedWriteDoesNotReturnUnderALaterTerm(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writers := c.group(2, LogConfig{})
-		old, heir := writers[0], writers[1]
-		oldBroken, heirBroken := failing(old, false, syscall.EIO, isSync), failing(heir, false, syscall.EIO, isSync)
-		old.write("a", 10)
-		converge(old, heir.connect(old))
-
-		heirBroken.Store(true)
-		old.write("a", 20)
-		heir.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
-		c.net.Isolate(heir.ip)
-		time.Sleep(time.Second)
-		heirBroken.Store(false)
-		require.Equal(t, Bookmark{2, 10}, heir.promote())
-		heir.stop()
-		c.net.Heal()
-		heir.start().holds("a", 1, 10)
-		require.Equal(t, Bookmark{2, 11}, heir.write("a", 11))
-
-		heir.connect(old)
-		old.inState(StateDiverged)
-		old.resync()
-		converge(heir, old)
-		oldBroken.Store(true)
-		heir.write("a", 20)
-		old.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
-		c.net.Isolate(old.ip)
-		time.Sleep(time.Second)
-		oldBroken.Store(false)
-		require.Equal(t, Bookmark{101, 11}, old.promote())
-		fillable(old, true)
-		old.holds("a", 1, 11)
-	})
-}
-
-func TestFailedWriteDoesNotReturnUnderOtherWriters(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		wrong, right := c.writer(), c.writer()
-		leaf := c.pinned(wrong)
-		broken := failing(leaf, false, syscall.EIO, isSync)
-		leaf.fedBy(wrong)
-		broken.Store(true)
-		wrong.write("wrong", 10)
-		leaf.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
-		wrong.stop()
-		time.Sleep(time.Second)
-		broken.Store(false)
-
-		require.NoError(t, leaf.Configure(right.Config()))
-		leaf.stop()
-		require.Zero(t, leaf.start().Status().Applied)
-		right.write("a", 20)
-		converge(right, leaf.connect(right))
-	})
-}
-
 // The state file is replaced before its directory is synced, so a failed change may be on the disk.
 func TestFailedPromotionIsUndoneBeforeMoreRecordsAreAcked(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
@@ -312,13 +185,13 @@ func TestTermsRecordsWaitForTheRetryThatSavesItsStart(t *testing.T) {
 		heir := writers[1]
 		leaf := c.pinned(heir)
 		var retrying atomic.Bool
-		entered, proceed := newBell(), make(chan struct{})
+		entered, proceed := make(chan struct{}, 1), make(chan struct{})
 		finish := sync.OnceFunc(func() { close(proceed) })
 		defer finish()
 		broken := failing(leaf, false, syscall.EIO, func(op errorfs.Op) bool {
 			saves := isSync(op) && strings.HasSuffix(op.Path, stateFile+".tmp")
 			if saves && retrying.Load() {
-				entered.ring()
+				wait.Signal(entered)
 				<-proceed
 				return false
 			}
@@ -337,50 +210,5 @@ func TestTermsRecordsWaitForTheRetryThatSavesItsStart(t *testing.T) {
 		require.EqualValues(t, 10, leaf.Status().Applied)
 		finish()
 		converge(heir, leaf)
-	})
-}
-
-func TestResyncThatTheDiskFailsCanBeRepeated(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writers := c.group(2, LogConfig{})
-		old, heir := writers[0], writers[1]
-		old.write("a", 10)
-		converge(old, heir)
-		c.net.Isolate(heir.ip)
-		old.write("lost", 20)
-		heir.promote()
-		heir.write("a", 30)
-		c.net.Heal()
-		broken := failing(old, false, syscall.EIO, func(op errorfs.Op) bool { return isSync(op) && strings.HasSuffix(op.Path, ".log") })
-		old.connect(heir).inState(StateDiverged)
-
-		broken.Store(true)
-		failed, err := old.Resync(t.Context())
-		require.ErrorIs(t, err, ErrStorage)
-		require.Equal(t, StateDiverged, old.Status().State)
-		broken.Store(false)
-		require.EqualValues(t, 10, old.resync().Applied)
-		require.Len(t, old.saved(failed), 10)
-		converge(heir, old)
-		old.holds("a", 1, 30)
-	})
-}
-
-func TestRestartsLeaveRecordsThatWereSetAsideAlone(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		n := c.writer()
-		n.write("a", 30)
-		cfg, state := n.Config(), n.path(stateFile)
-		n.stop()
-		require.NoError(t, n.disk.Remove(state))
-		n.cfg.Network = "other" // under which no seal of theirs verifies
-		n.start().open(cfg).inState(StateDiverged)
-		n.stop()
-
-		aside, err := store.Open(n.disk, n.start().resync().File)
-		require.NoError(t, err)
-		last, err := aside.SealUpTo(30)
-		require.NoError(t, errors.Join(err, aside.Close()))
-		require.EqualValues(t, 30, last.Last)
 	})
 }

@@ -3,15 +3,10 @@ package cascade
 import (
 	"bytes"
 	"context"
-	"errors"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
@@ -19,7 +14,6 @@ import (
 	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
-	"github.com/foggara/foggara/protocols/cascade/internal/store"
 	"github.com/foggara/foggara/protocols/flow"
 )
 
@@ -42,7 +36,7 @@ func (n *node) lie(l lie) *atomic.Int32 {
 		}
 		requests.Add(1)
 		v := n.view()
-		m := n.reply(v, req, pb.Answer_ANSWER_OK)
+		m := n.feeder.reply(v, req, pb.Answer_ANSWER_OK)
 		if m.Referrals = nil; l.reply != nil {
 			l.reply(n, m)
 		}
@@ -177,156 +171,6 @@ func TestFollowerLeavesALyingRelay(t *testing.T) {
 		for name, p := range pairs {
 			p.victim.until(time.Until(deadline), name, func(st Status) bool { return st.Applied == 50 && st.Feeder != p.liar.id })
 			p.victim.holds("a", 1, 50)
-		}
-	})
-}
-
-func TestEmptyFollowerIsNotTalkedIntoALateStart(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		liar := c.pinned(writer)
-		writer.write("a", 50)
-		converge(writer, liar)
-		requests := liar.lie(lies["says pruned"])
-		victim := c.joined(liar)
-		time.Sleep(3 * time.Second)
-		require.Positive(t, requests.Load())
-		converge(writer, victim.connect(writer))
-		victim.holds("a", 1, 50)
-	})
-}
-
-func TestFeederRefusesFalseClaims(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		writer.write("a", 30)
-		cheat := c.add().connect(writer)
-		batches, err := writer.batches(writer.view(), 0, readAhead)
-		require.NoError(t, err)
-		at10, at30 := batches[0].Seal, batches[2].Seal
-		hello := func(m *pb.Hello) (network.Stream, pb.Answer) {
-			s, err := cheat.host.NewStream(t.Context(), writer.id, logProtocol)
-			require.NoError(t, err)
-			t.Cleanup(func() { _ = s.Reset() })
-			require.NoError(t, frame.Write(s, m))
-			var reply pb.Reply
-			require.NoError(t, frame.Read(s, &reply, maxReply))
-			return s, reply.Answer
-		}
-		follow := func(tip []byte) *pb.Hello {
-			return &pb.Hello{Op: pb.Op_OP_FOLLOW, Log: writer.genesis[:], Tip: tip, Confirmed: 1 << 40}
-		}
-
-		cheat.Log = writer.Log // forge reads the log's identity
-		otherNetwork := chain.Genesis("other", testLog)
-		for want, m := range map[pb.Answer]*pb.Hello{
-			pb.Answer_ANSWER_DISAGREE:    follow(forge(cheat, writer.id, batches[0]).Seal.Raw),
-			pb.Answer_ANSWER_INVALID:     follow([]byte("no seal")),
-			pb.Answer_ANSWER_UNKNOWN_LOG: {Op: pb.Op_OP_FOLLOW, Log: otherNetwork[:]},
-		} {
-			_, answer := hello(m)
-			require.Equal(t, want, answer)
-		}
-		require.Empty(t, writer.Status().Slots)
-
-		v := writer.view()
-		for name, claim := range map[string]struct {
-			base flow.Prefix
-			ack  *pb.Ack
-		}{
-			"an ack beyond what was sent":  {v.prefix(at10), &pb.Ack{Applied: 31, Confirmed: 31}},
-			"confirmed beyond applied":     {v.prefix(at10), &pb.Ack{Applied: 10, Confirmed: 30}},
-			"an ack with another digest":   {v.prefix(at10), &pb.Ack{Applied: 30, Confirmed: 30, Digest: at10.Digest[:]}},
-			"a stream at another position": {v.prefix(at30), &pb.Ack{Applied: 30, Confirmed: 30, Digest: at30.Digest[:]}},
-		} {
-			s, answer := hello(follow(at10.Raw))
-			require.Equal(t, pb.Answer_ANSWER_OK, answer, name)
-			r, err := flow.NewReader(s, flow.ReaderConfig{Scope: testLog, Base: claim.base, MaxItem: chain.MaxBatch})
-			require.NoError(t, err, name)
-			r.Note(encodeNote(claim.ack))
-			time.Sleep(time.Second)
-			require.Error(t, r.Err(), name)
-			require.NoError(t, r.Close())
-			require.EqualValues(t, 10, writer.Status().Confirmed, name)
-		}
-
-		// Everything that an earlier stream said, receipts included, is replayed on a new one.
-		first, _ := hello(follow(at10.Raw))
-		tape := &recorder{Stream: first}
-		r, err := flow.NewReader(tape, flow.ReaderConfig{Scope: testLog, Base: v.prefix(at10), MaxItem: chain.MaxBatch})
-		require.NoError(t, err)
-		time.Sleep(time.Second)
-		r.Note(encodeNote(&pb.Ack{Applied: 30, Confirmed: 30, Digest: at30.Digest[:]}))
-		writer.confirms(30)
-		require.NoError(t, r.Close())
-
-		second, _ := hello(follow(at10.Raw))
-		r, err = flow.NewReader(second, flow.ReaderConfig{Scope: testLog, Base: v.prefix(at10), MaxItem: chain.MaxBatch})
-		require.NoError(t, err)
-		time.Sleep(time.Second)
-		require.NoError(t, r.Err())
-		_, err = second.Write(tape.writes[len(tape.writes)-1])
-		require.NoError(t, err)
-		time.Sleep(time.Second)
-		require.Error(t, r.Err(), "a receipt from an old epoch")
-		require.NoError(t, r.Close())
-		require.EqualValues(t, 10, writer.Status().Confirmed)
-	})
-}
-
-type recorder struct {
-	network.Stream
-	writes [][]byte
-}
-
-func (r *recorder) Write(p []byte) (int, error) {
-	r.writes = append(r.writes, slices.Clone(p))
-	return r.Stream.Write(p)
-}
-
-// A lone batch is synced while its signature is checked. The power fails before
-// each sync in turn, so that some crashes leave the forgery on the disk.
-func TestCrashLeavesNoForgedBatch(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		writer := c.writer()
-		liar := c.pinned(writer)
-		victim := c.pinned(liar)
-		writer.write("a", 10)
-		converge(writer, victim)
-		victim.stop()
-		writer.write("a", 20)
-		converge(writer, liar)
-		liar.lie(lies["seals as the writer"])
-
-		remains := make(chan *vfs.MemFS, 2) // before the forgery's sync, and before its removal's
-		victim.cfg.fs = errorfs.Wrap(victim.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-			if isSync(op) && strings.HasSuffix(op.Path, ".log") && len(remains) < cap(remains) {
-				remains <- victim.disk.CrashClone(vfs.CrashCloneCfg{})
-			}
-			return nil
-		}))
-		victim.start().until(soon, "the forgery's refusal", func(st Status) bool { return strings.Contains(st.Reason, "signature is wrong") })
-		victim.holds("a", 1, 10)
-		victim.stop()
-		liar.stop()
-		<-remains
-		forged := <-remains
-
-		for _, isFull := range []bool{false, true} {
-			victim.cfg.fs, victim.disk = nil, forged.CrashClone(vfs.CrashCloneCfg{})
-			raw, err := store.Open(forged.CrashClone(vfs.CrashCloneCfg{}), victim.path(recordsDir))
-			require.NoError(t, err)
-			last, err := raw.SealUpTo(20)
-			require.NoError(t, errors.Join(err, raw.Close()))
-			require.EqualValues(t, 20, last.Last, "the forgery is on the disk")
-
-			full := fillable(victim, isFull)
-			victim.holds("a", 1, 10)
-			full.Store(false)
-			converge(writer, victim.unpin().connect(writer))
-			victim.stop()
-			victim.start().holds("a", 1, 20)
-			victim.stop()
 		}
 	})
 }

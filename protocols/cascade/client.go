@@ -1,0 +1,149 @@
+package cascade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sort"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/streams"
+	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+	"github.com/foggara/foggara/protocols/cascade/internal/pb"
+	"github.com/foggara/foggara/protocols/heads"
+)
+
+// fetchTimeout lets the largest batch cross a slow path.
+const fetchTimeout = time.Minute
+
+// client puts requests about one log to other nodes.
+type client struct {
+	log    *replica
+	host   host.Host
+	dialer *dial.Dialer
+	topic  *heads.Topic // nil without gossip
+	// hear gets the seals in each reply.
+	hear func(ctx context.Context, from peer.ID, seals ...*chain.Seal)
+}
+
+// hello returns a request that states this node's position.
+func (c *client) hello(op pb.Op) (*pb.Hello, history) {
+	h, confirmed := c.log.position()
+	return &pb.Hello{
+		Op: op, Log: h.genesis[:], Tip: chain.JoinSeals(h.tip), Starts: chain.JoinSeals(h.recentStarts()...), Confirmed: confirmed.LSN,
+	}, h
+}
+
+// call sends a request, and returns its reply. That carries the stream, for
+// the caller to end, if it accepts a request to follow.
+func (c *client) call(ctx context.Context, to peer.AddrInfo, hello *pb.Hello) (r *reply, err error) {
+	limit, timeout := maxReply, c.log.node.Timeout
+	dialing, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	conn, err := c.dialer.Dial(dialing, to)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach %s: %w", to.ID, err)
+	}
+	if hello.Op == pb.Op_OP_FETCH {
+		limit, timeout = maxFetchReply, fetchTimeout
+	}
+	err = streams.Call(ctx, conn, logProtocol, timeout, hello, func(s *streams.Stream) (err error) {
+		var m pb.Reply
+		if err = frame.Read(s, &m, limit); err == nil {
+			r, err = parseReply(to.ID, &m)
+		}
+		if err == nil && hello.Op == pb.Op_OP_FOLLOW && r.refusal() == nil {
+			r.stream = s.Detach()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("no answer from %s: %w", to.ID, err)
+	}
+	c.hear(ctx, to.ID, append(r.starts, r.tip)...)
+	return r, nil
+}
+
+// ask makes a request that needs only this node's position.
+func (c *client) ask(ctx context.Context, to peer.AddrInfo, op pb.Op) (*reply, error) {
+	hello, _ := c.hello(op)
+	return c.call(ctx, to, hello)
+}
+
+// fetch returns a peer's sealed batch that holds lsn. If the peer is behind,
+// it returns no batch and where the peer ends.
+func (c *client) fetch(ctx context.Context, from peer.ID, lsn uint64) (b chain.Batch, end uint64, err error) {
+	r, err := c.call(ctx, peer.AddrInfo{ID: from}, &pb.Hello{Op: pb.Op_OP_FETCH, Log: c.log.genesis[:], Lsn: lsn})
+	switch {
+	case err != nil:
+		return b, 0, err
+	case r.answer == pb.Answer_ANSWER_BEHIND && lastOf(r.tip) < lsn:
+		return b, lastOf(r.tip), nil
+	case r.refusal() != nil:
+		return b, 0, r.refusal()
+	}
+	if b, err = c.log.view().inspect(r.batch); err != nil {
+		return b, 0, err
+	}
+	if lsn < b.Seal.First || lsn > b.Seal.Last {
+		return b, 0, fmt.Errorf("%s sent a batch without record %d", from, lsn)
+	}
+	return b, 0, b.Seal.Verify(c.log.genesis)
+}
+
+// forkPoint is where a peer's history leaves this node's.
+type forkPoint struct {
+	// shared is the last LSN known to be the same in both.
+	shared uint64
+	// other is the peer's record after shared, if it differs from this node's.
+	other  *chain.Record
+	writer peer.ID
+}
+
+// locateFork bisects both histories, which a rolling digest allows.
+func (c *client) locateFork(ctx context.Context, h history, from peer.ID) (forkPoint, error) {
+	low, high := lastOf(h.base), h.applied()
+	if low == high && low > 0 { // all is pruned, so only the last digest can be compared
+		if b, _, err := c.fetch(ctx, from, low); err != nil || b.Seal != nil && b.DigestAt(low) != h.tip.Digest {
+			return forkPoint{}, err
+		}
+	}
+	var readErr error
+	for low < high {
+		b, end, err := c.fetch(ctx, from, low+(high-low+1)/2)
+		if err != nil {
+			return forkPoint{}, err
+		}
+		if b.Seal == nil {
+			high = end
+			continue
+		}
+		differs := func(lsn uint64) bool {
+			own, err := c.log.digestAt(h, lsn)
+			readErr = errors.Join(readErr, err)
+			return own != b.DigestAt(lsn)
+		}
+		first, last := max(b.Seal.First-1, low), min(b.Seal.Last, high)
+		same := uint64(sort.Search(int(last-first+1), func(i int) bool { return differs(first + uint64(i)) }))
+		switch {
+		case readErr != nil:
+			return forkPoint{}, readErr
+		case same == 0 && first == low:
+			return forkPoint{}, nil // they part before the oldest record held
+		case same == 0:
+			high = first
+		case first+same > last:
+			low = last
+		default:
+			for other := range b.Records(first + same - 1) {
+				return forkPoint{shared: other.LSN - 1, other: &other, writer: b.Seal.Writer}, nil
+			}
+		}
+	}
+	return forkPoint{shared: low}, nil
+}

@@ -1,0 +1,308 @@
+package cascade
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+	"github.com/foggara/foggara/protocols/cascade/internal/pb"
+	"github.com/foggara/foggara/protocols/cascade/internal/store"
+)
+
+// editFile changes the largest file that matches a pattern in a log's directory.
+func editFile(t *testing.T, l *Log, pattern string, edit func([]byte) []byte) {
+	paths, err := filepath.Glob(filepath.Join(l.dir, pattern))
+	require.NoError(t, err)
+	var path string
+	var content []byte
+	for _, p := range paths {
+		b, err := os.ReadFile(p)
+		require.NoError(t, err)
+		if len(b) > len(content) {
+			path, content = p, b
+		}
+	}
+	require.NoError(t, os.WriteFile(path, edit(content), 0o600))
+}
+
+// editWAL changes the write-ahead log that a crash left, without the zeros ahead of its end.
+func (n *node) editWAL(edit func([]byte) []byte) {
+	t, dir := n.c.t, n.path(recordsDir)
+	names, err := n.disk.List(dir)
+	require.NoError(t, err)
+	path := n.disk.PathJoin(dir, slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".log") })))
+	f, err := n.disk.Open(path)
+	require.NoError(t, err)
+	content, err := io.ReadAll(f)
+	require.NoError(t, errors.Join(err, f.Close()))
+	require.NoError(t, store.WriteFile(n.disk, path, func(w io.Writer) error { _, err := w.Write(edit(bytes.TrimRight(content, "\x00"))); return err }))
+}
+
+func TestDamageIsReported(t *testing.T) {
+	stored := func(t *testing.T) *Log {
+		l := realWriter(t, Config{Dir: t.TempDir()})
+		for i := range 20 {
+			mustAppend(t, l, fmt.Appendf(nil, "%10000d", i))
+		}
+		require.NoError(t, l.svc.Close())
+		return l
+	}
+	for name, tc := range map[string]struct {
+		file string
+		edit func([]byte) []byte
+		want error
+	}{
+		"damaged state": {stateFile, flipMiddle, ErrDamaged},
+		"newer state":   {stateFile, func(b []byte) []byte { b[bytes.IndexByte(b, '\n')+1]++; return b }, ErrNewerFormat},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := stored(t)
+			editFile(t, l, tc.file, tc.edit)
+			for range 2 { // the first attempt must not have hidden anything
+				_, err := New(l.svc.host, nil, l.svc.cfg)
+				require.ErrorIs(t, err, tc.want)
+				require.ErrorContains(t, err, l.dir)
+			}
+		})
+	}
+	t.Run("damaged table", func(t *testing.T) {
+		l := stored(t)
+		editFile(t, l, "records/*.sst", flipMiddle)
+		l = reopen(t, l)
+		good, err := l.Verify(t.Context())
+		require.ErrorIs(t, err, ErrDamaged)
+		require.True(t, 0 < good && good < 20, "%d records before the damage", good)
+		records, err := readAll(t.Context(), l, 0)
+		require.ErrorIs(t, err, ErrDamaged)
+		require.Len(t, records, int(good))
+		require.NotEmpty(t, l.Status().Fault)
+
+		leaf := realFollower(t, l, Config{}, nil)
+		hosttest.Eventually(t, time.Minute, "the feeder gives up", func() bool {
+			st := leaf.Status()
+			return st.Applied == good && st.Feeder == ""
+		})
+		_, err = leaf.Verify(t.Context())
+		require.NoError(t, err)
+	})
+}
+
+func TestDamagedLogDoesNotStopTheNode(t *testing.T) {
+	writer := realWriter(t, Config{})
+	last := mustAppend(t, writer, make([]byte, 10_000))
+	for name, damage := range map[string]func(*Log){
+		"flipped bit": func(l *Log) { editFile(t, l, "records/*.sst", flipMiddle) },
+		"cut table":   func(l *Log) { editFile(t, l, "records/*.sst", func(b []byte) []byte { return b[:100] }) },
+		"lost table": func(l *Log) {
+			tables, _ := filepath.Glob(l.path("records/*.sst"))
+			require.NoError(t, os.Remove(tables[0]))
+		},
+	} {
+		l := realFollower(t, writer, Config{Dir: t.TempDir()}, nil)
+		mustWait(t, l, last)
+		require.NoError(t, l.svc.Close())
+		damage(l)
+
+		l = reopen(t, reopen(t, l))
+		st := l.Status()
+		require.Equal(t, StateDiverged, st.State, name)
+		require.Contains(t, st.Fault, "resync", name)
+		require.NotContains(t, st.Fault, `\n`, name)
+		_, err := l.Verify(t.Context())
+		require.ErrorIs(t, err, ErrDamaged, name)
+		_, err = readAll(t.Context(), l, 0)
+		require.ErrorIs(t, err, ErrDamaged, name)
+
+		result, err := l.Resync(t.Context())
+		require.NoError(t, err, name)
+		require.DirExists(t, result.File, name)
+		mustWait(t, l, last)
+		require.Empty(t, reopen(t, l).Status().Fault, name)
+	}
+}
+
+func TestTornTailIsTrimmedAndOtherLossIsReported(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		torn := c.writer()
+		torn.write("a", 50)
+		torn.crash()
+		torn.editWAL(func(b []byte) []byte { return b[:len(b)-100] })
+		torn.start().holds("a", 1, 40)
+		require.Equal(t, Bookmark{1, 41}, torn.write("a", 41))
+
+		writer := c.writer()
+		leaf := c.pinned(writer)
+		writer.write("a", 50)
+		time.Sleep(2 * saveInterval)
+		leaf.crash()
+		leaf.editWAL(flipMiddle)
+		require.Contains(t, leaf.start().Status().Fault, "had synced LSN 50")
+		converge(writer, leaf)
+
+		leaf.stop()
+		writer.crash()
+		writer.editWAL(flipMiddle)
+		_, err := writer.start().Append(t.Context(), nil)
+		require.ErrorIs(t, err, ErrDiverged)
+		require.ErrorContains(t, err, "had synced LSN 50")
+	})
+}
+
+// A batch whose sync failed may be on the disk, and a term that began without it must not find it there.
+func TestFailedWriteDoesNotReturnUnderALaterTerm(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writers := c.group(2, LogConfig{})
+		old, heir := writers[0], writers[1]
+		oldBroken, heirBroken := failing(old, false, syscall.EIO, isSync), failing(heir, false, syscall.EIO, isSync)
+		old.write("a", 10)
+		converge(old, heir.connect(old))
+
+		heirBroken.Store(true)
+		old.write("a", 20)
+		heir.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
+		c.net.Isolate(heir.ip)
+		time.Sleep(time.Second)
+		heirBroken.Store(false)
+		require.Equal(t, Bookmark{2, 10}, heir.promote())
+		heir.stop()
+		c.net.Heal()
+		heir.start().holds("a", 1, 10)
+		require.Equal(t, Bookmark{2, 11}, heir.write("a", 11))
+
+		heir.connect(old)
+		old.inState(StateDiverged)
+		old.resync()
+		converge(heir, old)
+		oldBroken.Store(true)
+		heir.write("a", 20)
+		old.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
+		c.net.Isolate(old.ip)
+		time.Sleep(time.Second)
+		oldBroken.Store(false)
+		require.Equal(t, Bookmark{101, 11}, old.promote())
+		fillable(old, true)
+		old.holds("a", 1, 11)
+	})
+}
+
+func TestFailedWriteDoesNotReturnUnderOtherWriters(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		wrong, right := c.writer(), c.writer()
+		leaf := c.pinned(wrong)
+		broken := failing(leaf, false, syscall.EIO, isSync)
+		leaf.fedBy(wrong)
+		broken.Store(true)
+		wrong.write("wrong", 10)
+		leaf.until(soon, "a fault", func(st Status) bool { return st.Fault != "" })
+		wrong.stop()
+		time.Sleep(time.Second)
+		broken.Store(false)
+
+		require.NoError(t, leaf.Configure(right.Config()))
+		leaf.stop()
+		require.Zero(t, leaf.start().Status().Applied)
+		right.write("a", 20)
+		converge(right, leaf.connect(right))
+	})
+}
+
+func TestRestartsLeaveRecordsThatWereSetAsideAlone(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		n := c.writer()
+		n.write("a", 30)
+		cfg, state := n.Config(), n.path(stateFile)
+		n.stop()
+		require.NoError(t, n.disk.Remove(state))
+		n.cfg.Network = "other" // under which no seal of theirs verifies
+		n.start().open(cfg).inState(StateDiverged)
+		n.stop()
+
+		aside, err := store.Open(n.disk, n.start().resync().File)
+		require.NoError(t, err)
+		last, err := aside.SealUpTo(30)
+		require.NoError(t, errors.Join(err, aside.Close()))
+		require.EqualValues(t, 30, last.Last)
+	})
+}
+
+// A lone batch is synced while its signature is checked. The power fails before
+// each sync in turn, so that some crashes leave the forgery on the disk.
+func TestCrashLeavesNoForgedBatch(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		liar := c.pinned(writer)
+		victim := c.pinned(liar)
+		writer.write("a", 10)
+		converge(writer, victim)
+		victim.stop()
+		writer.write("a", 20)
+		converge(writer, liar)
+		liar.lie(lies["seals as the writer"])
+
+		remains := make(chan *vfs.MemFS, 2) // before the forgery's sync, and before its removal's
+		victim.cfg.fs = errorfs.Wrap(victim.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if isSync(op) && strings.HasSuffix(op.Path, ".log") && len(remains) < cap(remains) {
+				remains <- victim.disk.CrashClone(vfs.CrashCloneCfg{})
+			}
+			return nil
+		}))
+		victim.start().until(soon, "the forgery's refusal", func(st Status) bool { return strings.Contains(st.Reason, "signature is wrong") })
+		victim.holds("a", 1, 10)
+		victim.stop()
+		liar.stop()
+		<-remains
+		forged := <-remains
+
+		for _, isFull := range []bool{false, true} {
+			victim.cfg.fs, victim.disk = nil, forged.CrashClone(vfs.CrashCloneCfg{})
+			raw, err := store.Open(forged.CrashClone(vfs.CrashCloneCfg{}), victim.path(recordsDir))
+			require.NoError(t, err)
+			last, err := raw.SealUpTo(20)
+			require.NoError(t, errors.Join(err, raw.Close()))
+			require.EqualValues(t, 20, last.Last, "the forgery is on the disk")
+
+			full := fillable(victim, isFull)
+			victim.holds("a", 1, 10)
+			full.Store(false)
+			converge(writer, victim.unpin().connect(writer))
+			victim.stop()
+			victim.start().holds("a", 1, 20)
+			victim.stop()
+		}
+	})
+}
+
+func FuzzState(f *testing.F) {
+	l := seedLog(f)
+	l.mu.Lock()
+	seed, err := proto.Marshal(encodeState(testNetwork, l.history, l.slots))
+	l.mu.Unlock()
+	require.NoError(f, err)
+	f.Add(seed)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var state pb.State
+		if proto.Unmarshal(data, &state) != nil {
+			return
+		}
+		if d := (history{}); decodeState(&state, &d) == nil {
+			require.NoError(t, d.cfg.Check())
+			require.Equal(t, string(state.Starts), string(chain.JoinSeals(d.starts...)))
+			require.Equal(t, string(state.Base), string(chain.JoinSeals(d.base)))
+		}
+	})
+}
