@@ -11,13 +11,14 @@
 package testnet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/foggara/foggara/internal/simlink"
 	"github.com/foggara/foggara/node"
@@ -248,19 +249,18 @@ func (n *Net) each(names []string, f func(*Member) error) error {
 	if err != nil {
 		return err
 	}
-	errs := make([]error, len(members))
-	var wg sync.WaitGroup
-	for i, m := range members {
-		wg.Go(func() {
+	var changes errgroup.Group
+	for _, m := range members {
+		changes.Go(func() error {
 			m.busy <- struct{}{}
 			defer func() { <-m.busy }()
 			if err := f(m); err != nil {
-				errs[i] = fmt.Errorf("%s: %w", m.name, err)
+				return fmt.Errorf("%s: %w", m.name, err)
 			}
+			return nil
 		})
 	}
-	wg.Wait()
-	return cmp.Or(errs...)
+	return changes.Wait()
 }
 
 func find(all []*Member, names []string) ([]*Member, error) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +12,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -211,20 +211,12 @@ func (r *runner) runTrial(ctx context.Context, c benchCase, t trial, name string
 // parallel calls f for 0 to n-1, few enough at a time that no accept queue
 // overflows, and stops at the first error.
 func parallel(n int, f func(i int) error) error {
-	var next atomic.Int64
-	var wg sync.WaitGroup
-	errs := make([]error, 8)
-	for w := range errs {
-		wg.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-				if errs[w] = f(i); errs[w] != nil {
-					next.Store(int64(n))
-				}
-			}
-		})
+	calls, ctx := errgroup.WithContext(context.Background())
+	calls.SetLimit(8)
+	for i := 0; i < n && ctx.Err() == nil; i++ {
+		calls.Go(func() error { return f(i) })
 	}
-	wg.Wait()
-	return cmp.Or(errs...)
+	return calls.Wait()
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -13,9 +13,11 @@
 package shaper
 
 import (
+	"context"
 	"sync"
 	"time"
 
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/internal/wait"
 )
 
@@ -52,9 +54,8 @@ type packet struct {
 // Link is a byte-bounded FIFO, drained at a rate, followed by a delay. It keeps
 // packets in order and is safe for concurrent use.
 type Link struct {
-	wake chan struct{}
-	stop chan struct{}
-	done chan struct{}
+	wake  chan struct{}
+	tasks *tasks.Group
 
 	mu      sync.Mutex
 	cfg     Config
@@ -68,8 +69,8 @@ type Link struct {
 
 // NewLink starts a link. Close it after the proxies that use it.
 func NewLink(cfg Config) *Link {
-	l := &Link{cfg: cfg, wake: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{})}
-	go l.run()
+	l := &Link{cfg: cfg, wake: make(chan struct{}, 1), tasks: tasks.New(context.Background())}
+	l.tasks.Go(l.run)
 	return l
 }
 
@@ -94,12 +95,9 @@ func (l *Link) Stats() Stats {
 // Close stops the link and discards what it holds.
 func (l *Link) Close() {
 	l.mu.Lock()
-	if !l.closed {
-		l.closed = true
-		close(l.stop)
-	}
+	l.closed = true
 	l.mu.Unlock()
-	<-l.done
+	l.tasks.Stop()
 }
 
 // sendOrDrop queues a datagram, or drops it if the queue is full.
@@ -130,7 +128,7 @@ func (l *Link) sendOrWait(cancel <-chan struct{}, data []byte, deliver func([]by
 		case <-drained:
 		case <-cancel:
 			return false
-		case <-l.stop:
+		case <-l.tasks.Context().Done():
 			return false
 		}
 	}
@@ -207,8 +205,7 @@ func (l *Link) step(due []packet) ([]packet, time.Duration) {
 	return due, max(sleep, tick)
 }
 
-func (l *Link) run() {
-	defer close(l.done)
+func (l *Link) run(ctx context.Context) {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	var due []packet
@@ -223,7 +220,7 @@ func (l *Link) run() {
 		select {
 		case <-timer.C:
 		case <-l.wake:
-		case <-l.stop:
+		case <-ctx.Done():
 			return
 		}
 	}

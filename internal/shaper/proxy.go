@@ -4,7 +4,8 @@ import (
 	"context"
 	"io"
 	"net/netip"
-	"sync"
+
+	"github.com/foggara/foggara/internal/tasks"
 )
 
 // Path is the two directions that a proxy sends over.
@@ -18,33 +19,24 @@ type Proxy struct {
 	addr   netip.AddrPort
 	target netip.AddrPort
 	path   Path
-	ctx    context.Context
-	cancel context.CancelFunc
-	wg     sync.WaitGroup
+	tasks  *tasks.Group
 }
 
 var anyLoopbackPort = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
 
 func newProxy(listener io.Closer, addr, target netip.AddrPort, path Path) *Proxy {
-	p := &Proxy{addr: addr, target: target, path: path}
-	p.ctx, p.cancel = context.WithCancel(context.Background())
-	p.closeWith(p.ctx, listener)
+	p := &Proxy{addr: addr, target: target, path: path, tasks: tasks.New(context.Background())}
+	closeWith(p.tasks.Context(), listener)
 	return p
 }
 
 // closeWith closes a socket when ctx ends, which ends the calls blocked on it.
-func (p *Proxy) closeWith(ctx context.Context, socket io.Closer) {
-	p.wg.Go(func() {
-		<-ctx.Done()
-		_ = socket.Close()
-	})
+func closeWith(ctx context.Context, socket io.Closer) {
+	context.AfterFunc(ctx, func() { _ = socket.Close() })
 }
 
 // Addr is the address that clients use in place of the target's.
 func (p *Proxy) Addr() netip.AddrPort { return p.addr }
 
 // Close ends every connection of the proxy. Its links stay open.
-func (p *Proxy) Close() {
-	p.cancel()
-	p.wg.Wait()
-}
+func (p *Proxy) Close() { p.tasks.Stop() }

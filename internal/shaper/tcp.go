@@ -28,27 +28,29 @@ func TCP(target netip.AddrPort, path Path) (*Proxy, error) {
 		return nil, fmt.Errorf("shaper: %w", err)
 	}
 	p := newProxy(ln, ln.Addr().(*net.TCPAddr).AddrPort(), target, path)
-	p.wg.Go(func() {
+	p.tasks.Go(func(context.Context) {
 		for {
 			client, err := ln.AcceptTCP()
 			if err != nil {
 				return
 			}
-			p.wg.Go(func() { p.serveTCP(client) })
+			if !p.tasks.Go(func(context.Context) { p.serveTCP(client) }) {
+				_ = client.Close()
+			}
 		}
 	})
 	return p, nil
 }
 
 func (p *Proxy) serveTCP(client *net.TCPConn) {
-	ctx, cancel := context.WithCancel(p.ctx)
+	ctx, cancel := context.WithCancel(p.tasks.Context())
 	defer cancel()
-	p.closeWith(ctx, client)
+	closeWith(ctx, client)
 	server, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, p.target)
 	if err != nil {
 		return
 	}
-	p.closeWith(ctx, server)
+	closeWith(ctx, server)
 
 	var wg sync.WaitGroup
 	carry := func(from, to *net.TCPConn, link *Link) {

@@ -2,6 +2,7 @@ package shaper
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -23,7 +24,7 @@ func UDP(target netip.AddrPort, path Path) (*Proxy, error) {
 		return nil, fmt.Errorf("shaper: %w", err)
 	}
 	p := newProxy(front, front.LocalAddr().(*net.UDPAddr).AddrPort(), target, path)
-	p.wg.Go(func() {
+	p.tasks.Go(func(context.Context) {
 		clients := make(map[netip.AddrPort]func([]byte))
 		readDatagrams(front, func(client netip.AddrPort, data []byte) {
 			if clients[client] == nil {
@@ -48,9 +49,9 @@ func (p *Proxy) dialUDP(front *net.UDPConn, client netip.AddrPort) (*net.UDPConn
 	if err != nil {
 		return nil, err
 	}
-	p.closeWith(p.ctx, back)
+	closeWith(p.tasks.Context(), back)
 	reply := func(data []byte) { _, _ = front.WriteToUDPAddrPort(data, client) }
-	p.wg.Go(func() {
+	p.tasks.Go(func(context.Context) {
 		readDatagrams(back, func(_ netip.AddrPort, data []byte) { p.path.Back.sendOrDrop(data, reply) })
 	})
 	return back, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/foggara/foggara/internal/wait"
@@ -23,24 +24,22 @@ const (
 // time and each waits off the debt of those before it. The turns go round among
 // the connections, which have at most a few statements in hand each.
 type budget struct {
-	turn    chan struct{}
+	turn    *semaphore.Weighted
 	limiter *rate.Limiter
 	paidAt  time.Time // guarded by turn
 }
 
 func newBudget() *budget {
-	return &budget{turn: make(chan struct{}, 1), limiter: rate.NewLimiter(wasteRate, wasteBurst)}
+	return &budget{turn: semaphore.NewWeighted(1), limiter: rate.NewLimiter(wasteRate, wasteBurst)}
 }
 
 // enter waits for a turn. If it returns nil, call leave.
 func (b *budget) enter(ctx context.Context) error {
-	select {
-	case b.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := b.turn.Acquire(ctx, 1); err != nil {
+		return err
 	}
 	if !wait.Sleep(ctx, time.Until(b.paidAt)) {
-		<-b.turn
+		b.turn.Release(1)
 		return ctx.Err()
 	}
 	return nil
@@ -49,5 +48,5 @@ func (b *budget) enter(ctx context.Context) error {
 func (b *budget) leave(waste int) {
 	now := time.Now()
 	b.paidAt = now.Add(b.limiter.ReserveN(now, waste).DelayFrom(now))
-	<-b.turn
+	b.turn.Release(1)
 }

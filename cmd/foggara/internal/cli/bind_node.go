@@ -11,6 +11,7 @@ import (
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
 	"github.com/foggara/foggara/internal/socket"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/peerstore"
 )
@@ -39,10 +40,8 @@ func (a *app) onNode(ctx context.Context, running func() error, stopped func(*no
 		if err := stopped(home); !errors.Is(err, node.ErrHomeInUse) || time.Now().After(deadline) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, homeRetry) {
 			return ctx.Err()
-		case <-time.After(homeRetry):
 		}
 	}
 }
