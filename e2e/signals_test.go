@@ -6,16 +6,20 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
 	"runtime"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/socket"
 )
 
 // peakMemory is the most that the process has had resident, in MiB. It is 0
@@ -154,6 +158,43 @@ func TestTheDaemonOutlivesTheReaderOfItsLog(t *testing.T) {
 	h.daemon.waitFor(h.addr())
 	h.daemon.signal(syscall.SIGINT)
 	h.daemon.wait().ok()
+}
+
+func TestNothingOutsideStopsTheDaemon(t *testing.T) {
+	t.Parallel()
+	h := newHome(t, "--network", "e2e")
+	// A full pipe, which becomes both of the daemon's outputs.
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	defer reader.Close()
+	defer writer.Close()
+	require.NoError(t, writer.SetWriteDeadline(time.Now().Add(200*time.Millisecond)))
+	_, err = writer.Write(make([]byte, 4<<20))
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	h.daemon = spawnCommand(t, writer, exec.Command("sh", "-c", `exec "$@" 1>&0 2>&0`, "sh", binary, "--home", h.dir, "run", "--log-level", "debug"))
+	h.waitServing()
+
+	h.daemon.signal(syscall.SIGHUP)
+	require.NoError(t, os.Remove(socket.Path(h.dir)))
+	h.waitServing()
+	h.run("log", "create", "blocks").ok()
+	h.pipe("record", "log", "append", "blocks").ok()
+	h.stop()
+}
+
+func TestTinyItemsCostTheDaemonLittle(t *testing.T) {
+	t.Parallel()
+	h := newHome(t, "--network", "e2e").start()
+	for _, call := range []string{"MessagesService/Broadcast", "LogService/Append", "ValidatorsService/SetValidators", "HeadsService/Announce"} {
+		for _, item := range []string{"\x0a\x00", "\x12\x00"} {
+			res, err := h.client().Post("http://foggara/foggara.v1."+call, "application/proto", strings.NewReader(strings.Repeat(item, 16<<20)))
+			require.NoError(t, err)
+			require.NoError(t, res.Body.Close())
+			require.Equal(t, http.StatusBadRequest, res.StatusCode, call)
+		}
+	}
+	t.Log("peak MiB:", peakMemory(h.daemon))
+	require.Less(t, peakMemory(h.daemon), 400)
 }
 
 // trickle calls step every millisecond or so, until done.

@@ -30,7 +30,7 @@ type claim struct {
 func (n *Node) SetBinding(b *peerstore.Binding) error { return n.identity.SetBinding(b) }
 
 // ClaimPin makes the node speak for a key that the validator set pins to it, and
-// saves that in the home.
+// saves that in the home. See peerstore.Store.ClaimPin for a key that it does not pin.
 func (n *Node) ClaimPin(key peerstore.Key) error { return n.identity.ClaimPin(key) }
 
 // startIdentity takes up the saved claim, and then the one in Config.
@@ -75,7 +75,7 @@ func (h *Home) Validator() (peerstore.Key, error) {
 
 // SetBinding is Node.SetBinding for a node that is not running; for one that is,
 // the error is ErrHomeInUse. A home without network.toml takes a binding for any
-// network, and no revocation.
+// network, and no revocation. A binding that would not count is refused.
 func (h *Home) SetBinding(b *peerstore.Binding) error {
 	network := anyNetwork
 	if b != nil {
@@ -84,19 +84,24 @@ func (h *Home) SetBinding(b *peerstore.Binding) error {
 		}
 		network = b.Network
 	}
-	return h.withIdentity(network, func(store *peerstore.Store) error { return store.SetBinding(b) })
+	return h.withIdentity(network, true, func(store *peerstore.Store) error {
+		if err := store.CheckBinding(b); err != nil {
+			return err
+		}
+		return store.SetBinding(b)
+	})
 }
 
 // ClaimPin is Node.ClaimPin for a node that is not running; for one that is, the
 // error is ErrHomeInUse.
 func (h *Home) ClaimPin(key peerstore.Key) error {
-	return h.withIdentity(anyNetwork, func(store *peerstore.Store) error { return store.ClaimPin(key) })
+	return h.withIdentity(anyNetwork, true, func(store *peerstore.Store) error { return store.ClaimPin(key) })
 }
 
 // NextSerial returns a serial above that of any binding of key that the home has
 // seen. While its node runs, the error is ErrHomeInUse.
 func (h *Home) NextSerial(key peerstore.Key) (serial uint64, err error) {
-	err = h.withIdentity(anyNetwork, func(store *peerstore.Store) error {
+	err = h.withIdentity(anyNetwork, false, func(store *peerstore.Store) error {
 		serial = store.NextSerial(key)
 		return nil
 	})
@@ -106,7 +111,7 @@ func (h *Home) NextSerial(key peerstore.Key) (serial uint64, err error) {
 // Validators returns the set in force: the last one given at run time, or else
 // network.toml's. While the home's node runs, the error is ErrHomeInUse.
 func (h *Home) Validators() (set []peerstore.Validator, err error) {
-	err = h.withIdentity(anyNetwork, func(store *peerstore.Store) error {
+	err = h.withIdentity(anyNetwork, false, func(store *peerstore.Store) error {
 		set = store.Validators()
 		return nil
 	})
@@ -119,7 +124,7 @@ func (h *Home) Self() (self peerstore.Self, err error) {
 	if _, err := h.Network(); err != nil {
 		return self, err
 	}
-	err = h.withIdentity(anyNetwork, func(store *peerstore.Store) error {
+	err = h.withIdentity(anyNetwork, false, func(store *peerstore.Store) error {
 		self = store.View().Self()
 		return nil
 	})
@@ -127,35 +132,49 @@ func (h *Home) Self() (self peerstore.Self, err error) {
 }
 
 // withIdentity calls f under the home's lock, on the store as a node would have
-// it. A home without network.toml gets one in memory, for the network named.
-func (h *Home) withIdentity(fallback string, f func(*peerstore.Store) error) (err error) {
+// it. A home without network.toml gets one in memory, for the network named. The
+// store saves nothing. With save, an f that succeeded runs again on one that does.
+func (h *Home) withIdentity(fallback string, save bool, f func(*peerstore.Store) error) (err error) {
 	if err := h.checkOwner(); err != nil {
 		return err
 	}
-	unlock, err := h.lock()
+	h, lock, err := takeHome(h.dir)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, unlock()) }()
+	defer func() { err = errors.Join(err, lock.release(err)) }()
+	if err := h.checkComplete(claimName, configName, logsName); err != nil {
+		return err
+	}
 	saved, err := h.readClaim()
 	if err != nil {
 		return err
 	}
-	path := h.path(identityName)
-	network, err := h.Network()
-	if errors.Is(err, ErrNoNetwork) {
-		path, network, err = "", &Network{Name: fallback}, nil
-	} else if err == nil {
-		err = h.prepareData(network.Name)
+	cfg := peerstore.Config{Network: fallback, ReadOnly: true}
+	switch network, err := h.Network(); {
+	case err == nil:
+		cfg.Network, cfg.Validators, cfg.Path = network.Name, network.Validators, h.path(identityName)
+	case !errors.Is(err, ErrNoNetwork):
+		return err
+	case fallback == anyNetwork && saved.binding != nil:
+		cfg.Network = saved.binding.Network
 	}
-	if err != nil {
+	call := func() error {
+		store, err := h.openIdentity(cfg, saved, func(string) {})
+		if err != nil {
+			return err
+		}
+		return errors.Join(f(store), store.Close())
+	}
+	if err := call(); err != nil || !save {
 		return err
 	}
-	store, err := h.openIdentity(peerstore.Config{Network: network.Name, Validators: network.Validators, Path: path}, saved, func(string) {})
-	if err != nil {
-		return err
+	if cfg.ReadOnly = false; cfg.Path != "" {
+		if err := h.prepareData(cfg.Network); err != nil {
+			return err
+		}
 	}
-	return errors.Join(f(store), store.Close())
+	return errors.Join(call(), h.recordHeld(false))
 }
 
 // openIdentity returns the store with the saved claim, and saves each later one.
@@ -164,7 +183,7 @@ func (h *Home) openIdentity(cfg peerstore.Config, saved claim, warn func(problem
 	restored := false
 	cfg.NodeKey = h.key
 	cfg.SaveClaim = func(key peerstore.Key, b *peerstore.Binding) (err error) {
-		if restored {
+		if restored && !cfg.ReadOnly {
 			if err = h.saveClaim(key, b); err == nil {
 				warn("")
 			}
@@ -213,5 +232,6 @@ func (h *Home) saveClaim(key peerstore.Key, b *peerstore.Binding) (err error) {
 	if err := stored.WriteJSON(h.path(claimName), &file); err != nil {
 		return fmt.Errorf("cannot save the binding: %w", err)
 	}
+	_ = h.recordHeld(false) // the claim stands, and a running node tries again
 	return nil
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -75,4 +76,45 @@ func TestRestartTakesNoKeyBack(t *testing.T) {
 		time.Sleep(time.Minute)
 		vote(t, second, n)
 	})
+}
+
+func TestTheStoreSavesABindingToo(t *testing.T) {
+	network, keys := newNetwork(t, 1)
+	h := newHome(t, network)
+	n := start(t, Config{Home: h.Dir()})
+	b, err := peerstore.Bind(keys[0], network.Name, n.ID())
+	require.NoError(t, err)
+	require.NoError(t, n.Identity().SetBinding(b))
+	require.NoError(t, n.Close())
+	require.Equal(t, peerstore.Self{Key: keys[0].Key()}, start(t, Config{Home: h.Dir()}).Identity().View().Self())
+}
+
+func TestAKeyThatIsNotPinnedReplacesNoWorkingBinding(t *testing.T) {
+	network, keys := newNetwork(t, 2)
+	h := newHome(t, network)
+	n := start(t, Config{Home: h.Dir(), Signer: keys[0]})
+	saved := readFile(t, h.path(claimName))
+	for _, key := range keys {
+		require.ErrorIs(t, n.ClaimPin(key.Key()), peerstore.ErrNotPinned)
+	}
+	require.NoError(t, n.Close())
+	require.ErrorIs(t, h.ClaimPin(keys[1].Key()), peerstore.ErrNotPinned)
+	require.NoError(t, os.Remove(h.path(networkName)))
+	require.ErrorIs(t, h.ClaimPin(keys[1].Key()), peerstore.ErrNotPinned)
+	require.Equal(t, saved, readFile(t, h.path(claimName)))
+}
+
+func TestABindingThatWouldNotCountReplacesNone(t *testing.T) {
+	network, keys := newNetwork(t, 2)
+	_, network.Validators[1].Peer = newNodeKey(t)
+	h := newHome(t, network)
+	bind := func(i int) error {
+		b, err := peerstore.Bind(keys[i], network.Name, h.ID())
+		require.NoError(t, err)
+		return h.SetBinding(b)
+	}
+	require.NoError(t, bind(0))
+	before := tree(t, h.Dir())
+	require.ErrorIs(t, bind(1), peerstore.ErrDisplaced)
+	require.Equal(t, before, tree(t, h.Dir()))
 }

@@ -8,14 +8,15 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
 
-	"github.com/gofrs/flock"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/atomicfile"
 	"github.com/foggara/foggara/internal/stored"
+	"github.com/foggara/foggara/node/internal/control"
 	"github.com/foggara/foggara/peerstore/keyfile"
 )
 
@@ -29,6 +30,7 @@ const (
 	dataName     = "data"
 	formatName   = "data/format.json"
 	peersName    = "data/peers.json"
+	topicsName   = control.TopicsFile
 	identityName = "data/identity"
 	logsName     = "data/logs"
 )
@@ -54,12 +56,8 @@ type Home struct {
 	dir string // empty for a node that keeps everything in memory
 	key crypto.PrivKey
 	id  peer.ID
-}
 
-// format marks the data directory with its version and its network.
-type format struct {
-	stored.Versioned
-	Network string `json:"network"`
+	recording sync.Mutex // of the files held
 }
 
 // OpenHome opens an existing home, also while its node runs.
@@ -81,6 +79,11 @@ func inspectHome(dir string) (*Home, error) {
 	}
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
 		return nil, fmt.Errorf("the home %s is a file: name a directory", dir)
+	}
+	if target, err := os.Readlink(dir); err == nil {
+		if _, err := os.Stat(dir); err != nil {
+			return nil, fmt.Errorf("the home %s is a link to %s, which cannot be reached: mount its disk, or mend the link", dir, target)
+		}
 	}
 	h := &Home{dir: dir}
 	if _, err := h.readFormat(); err != nil {
@@ -190,48 +193,4 @@ func (h *Home) keyWarning() string {
 		return ""
 	}
 	return fmt.Sprintf("other users can read the node key: run chmod 600 %s", h.path(keyName))
-}
-
-// lock makes the directory if need be, and takes it for this caller alone.
-func (h *Home) lock() (unlock func() error, err error) {
-	if h.dir == "" {
-		return func() error { return nil }, nil
-	}
-	if err := os.MkdirAll(h.dir, 0o700); err != nil {
-		return nil, fmt.Errorf("cannot make the home (name one that you may write to): %w", err)
-	}
-	lock := flock.New(h.path(lockName))
-	switch ok, err := lock.TryLock(); {
-	case err != nil:
-		return nil, fmt.Errorf("cannot lock the home (check that you own it): %w", err)
-	case !ok:
-		return nil, fmt.Errorf("the home %s is %w: stop that one, or use another home", h.dir, ErrHomeInUse)
-	}
-	return lock.Unlock, nil
-}
-
-func (h *Home) readFormat() (format, error) {
-	var f format
-	_, err := stored.ReadJSON(h.path(formatName), &f, "restore it from a backup")
-	return f, err
-}
-
-// prepareData makes the data directory, or checks that it is this network's.
-func (h *Home) prepareData(network string) error {
-	if h.dir == "" {
-		return nil
-	}
-	switch f, err := h.readFormat(); {
-	case err != nil:
-		return err
-	case f.Version != 0 && f.Network != network:
-		return fmt.Errorf("%s holds the data of network %q, and this node is on %q: move it away, or use another home",
-			h.path(dataName), f.Network, network)
-	case f.Version != 0:
-		return nil
-	}
-	if err := os.MkdirAll(h.path(dataName), 0o700); err != nil {
-		return err
-	}
-	return stored.WriteJSON(h.path(formatName), &format{Network: network})
 }

@@ -8,12 +8,9 @@ import (
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
-	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
-	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/node/internal/limits"
-	"github.com/foggara/foggara/protocols/flow"
 )
 
 // startHost builds the host and listens.
@@ -64,9 +61,9 @@ func (n *Node) hostDefaults(c *libp2p.Config) error {
 	if c.AddrsFactory == nil && len(n.cfg.Announce) > 0 {
 		c.AddrsFactory = func([]multiaddr.Multiaddr) []multiaddr.Multiaddr { return slices.Clone(n.cfg.Announce) }
 	}
-	// A relayed connection cannot carry lanes.
+	// A relay with limits cannot carry lanes, so only AutoRelay turns the client on.
 	if !c.RelayCustom {
-		c.RelayCustom, c.Relay = true, false
+		c.RelayCustom, c.Relay = true, c.EnableAutoRelay
 	}
 	// libp2p's collectors are global, so nodes in one process would mix theirs.
 	if c.PrometheusRegisterer == nil {
@@ -76,18 +73,7 @@ func (n *Node) hostDefaults(c *libp2p.Config) error {
 	// stop the node from dialling them. A custom nil turns the detectors off.
 	c.CustomUDPBlackHoleSuccessCounter, c.CustomIPv6BlackHoleSuccessCounter = true, true
 
-	var opts []libp2p.Option
-	if c.Transports == nil {
-		// With SO_REUSEPORT, crossed dials fail and a port in use goes unnoticed.
-		opts = append(opts, libp2p.Transport(quic.NewTransport), libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()))
-	}
-	if c.Muxers == nil {
-		opts = append(opts, flow.Muxer(), func(c *libp2p.Config) error {
-			c.Muxers[0].Muxer = n.limits.BoundUnread(c.Muxers[0].Muxer)
-			return nil
-		})
-	}
-	if err := c.Apply(opts...); err != nil || c.ConnManager != nil {
+	if err := n.transportDefaults(c); err != nil || c.ConnManager != nil {
 		return err
 	}
 	// Trimming keeps room below MaxPeers, so that eviction is the exception.

@@ -209,6 +209,10 @@ func TestMisbehavingPeerCostsLittle(t *testing.T) {
 				protocols := n.Host().Mux().Protocols()
 				require.GreaterOrEqual(t, len(protocols), 10)
 				for _, id := range slices.DeleteFunc(protocols, func(id protocol.ID) bool { return !worthTrying(id) }) {
+					share := share
+					if strings.HasPrefix(string(id), "/foggara/log/") {
+						share = limits.TrustedStreams
+					}
 					for _, misdeed := range misdeeds {
 						require.NoError(t, rogue.Connect(t.Context(), n.Addrs()[0]))
 						stop := flood(t.Context(), rogue, n, id, share+16, misdeed.do)
@@ -217,10 +221,15 @@ func TestMisbehavingPeerCostsLittle(t *testing.T) {
 							time.Sleep(100 * time.Millisecond)
 						}
 						require.Less(t, hosttest.LiveHeap()-before, int64(16<<20), "%s on %s", misdeed.name, id)
-						require.NoError(t, n.limits.ViewPeer(rogue.ID(), func(s network.PeerScope) error {
-							require.LessOrEqual(t, s.Stat().NumStreamsInbound, share)
-							return nil
-						}))
+						held := 0
+						for _, conn := range n.Host().Network().ConnsToPeer(rogue.ID()) {
+							for _, s := range conn.GetStreams() {
+								if s.Protocol() == id && s.Stat().Direction == network.DirInbound {
+									held++
+								}
+							}
+						}
+						require.LessOrEqual(t, held, share)
 						stop()
 					}
 				}

@@ -21,12 +21,15 @@ type InitOptions struct {
 	Listen []multiaddr.Multiaddr
 	// Announce and Bootstrap go into config.toml; see Config.
 	Announce, Bootstrap []multiaddr.Multiaddr
+	// AcceptMissing lets the node go on without the files that its home has lost,
+	// for which New returns ErrIncomplete.
+	AcceptMissing bool
 }
 
 // InitHome makes a home, or adds the files that it lacks. It never overwrites:
 // if an option differs from what the home holds, it writes nothing and the error
 // matches fs.ErrExist.
-func InitHome(dir string, opts InitOptions) (*Home, error) {
+func InitHome(dir string, opts InitOptions) (_ *Home, err error) {
 	addrs := Config{Listen: opts.Listen, Announce: opts.Announce, Bootstrap: opts.Bootstrap}
 	if err := addrs.check(); err != nil {
 		return nil, err
@@ -45,14 +48,14 @@ func InitHome(dir string, opts InitOptions) (*Home, error) {
 	if err := h.agreesWith(opts); err != nil {
 		return nil, err
 	}
-	if h.has(keyName) && h.has(configName) && (opts.Network == nil || h.has(networkName)) {
+	if !opts.AcceptMissing && h.has(keyName) && h.has(configName) && (opts.Network == nil || h.has(networkName)) {
 		return h, nil
 	}
-	h, unlock, err := takeHome(dir)
+	h, lock, err := takeHome(dir)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = unlock() }()
+	defer func() { _ = lock.release(err) }()
 	if err := h.agreesWith(opts); err != nil {
 		return nil, err
 	}
@@ -65,26 +68,13 @@ func InitHome(dir string, opts InitOptions) (*Home, error) {
 	if err == nil && description != nil {
 		err = h.create(networkName, description, 0o644)
 	}
+	if err == nil && opts.AcceptMissing {
+		err = h.recordHeld(true)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the home: %w", err)
 	}
 	return h, nil
-}
-
-// takeHome locks dir and reads it. It looks before locking too, so that a newer
-// format gains not even a lock file.
-func takeHome(dir string) (h *Home, unlock func() error, err error) {
-	if h, err = inspectHome(dir); err != nil {
-		return nil, nil, err
-	}
-	if unlock, err = h.lock(); err != nil {
-		return nil, nil, err
-	}
-	if h, err = inspectHome(dir); err != nil {
-		_ = unlock()
-		return nil, nil, err
-	}
-	return h, unlock, nil
 }
 
 func (h *Home) agreesWith(opts InitOptions) error {

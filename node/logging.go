@@ -3,14 +3,41 @@ package node
 import (
 	"cmp"
 	"fmt"
+	stdlog "log"
+	"net/url"
 	"os"
 	"strings"
+	"sync"
 
 	logging "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/gologshim"
+	"go.uber.org/zap"
+
+	"github.com/foggara/foggara/internal/text"
+	"github.com/foggara/foggara/node/internal/logqueue"
 )
 
 var log = logging.Logger("foggara/node")
+
+// stderrScheme names stderrLog among go-log's outputs.
+const stderrScheme = "foggara-stderr"
+
+var (
+	stderrLog = logqueue.New(os.Stderr, func(lines int) {
+		log.Warnf("%d log lines were lost, since nothing read stderr", lines)
+	})
+	registerStderrLog = sync.OnceFunc(func() {
+		_ = zap.RegisterSink(stderrScheme, func(*url.URL) (zap.Sink, error) { return stderrLog, nil })
+	})
+)
+
+// warnWriter takes what libraries such as quic-go print with the standard logger.
+type warnWriter struct{}
+
+func (warnWriter) Write(line []byte) (int, error) {
+	log.Warn(text.Clean(strings.TrimSpace(string(line))))
+	return len(line), nil
+}
 
 // Logging says what a process logs to stderr.
 type Logging struct {
@@ -21,7 +48,9 @@ type Logging struct {
 	Format string
 }
 
-// SetupLogging configures go-log/v2, and sends libp2p's logs through it. Fields
+// SetupLogging configures go-log/v2, and sends libp2p's logs and the standard
+// logger's through it. Lines wait in a bounded queue, which Node.Close flushes,
+// so that a reader of stderr cannot stall the node. Fields
 // left empty come from GOLOG_LOG_LEVEL and GOLOG_LOG_FMT, then from the
 // config.toml of home, which may be empty. Logging belongs to the process, so New
 // leaves it alone: call this first, or set up go-log yourself.
@@ -41,7 +70,13 @@ func SetupLogging(home string, l Logging) error {
 			return err
 		}
 	}
+	if cfg.Stderr && cfg.URL == "" {
+		registerStderrLog()
+		cfg.Stderr, cfg.URL = false, stderrScheme+":"
+	}
 	logging.SetupLogging(cfg)
+	stdlog.SetFlags(0)
+	stdlog.SetOutput(warnWriter{})
 	gologshim.SetDefaultHandler(logging.SlogHandler())
 	return nil
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"bytes"
 	"encoding/json"
+	stdlog "log"
 	"os"
 	"path/filepath"
 	"testing"
@@ -22,6 +23,7 @@ func TestLogsAsJSON(t *testing.T) {
 	require.NoError(t, SetupLogging(dir, Logging{}))
 	log.Info("hidden")
 	log.Warnw("shown", "count", 1)
+	stdlog.Print("from a library")
 	require.NoError(t, SetupLogging(dir, Logging{Level: "error,foggara/node=debug"}))
 	log.Debug("detail")
 	require.ErrorContains(t, SetupLogging("", Logging{Level: "loud"}), "use debug, info")
@@ -34,5 +36,5 @@ func TestLogsAsJSON(t *testing.T) {
 		require.NoError(t, json.Unmarshal(line, &entry))
 		messages = append(messages, entry.Msg)
 	}
-	require.Equal(t, []string{"shown", "detail"}, messages)
+	require.Equal(t, []string{"shown", "from a library", "detail"}, messages)
 }

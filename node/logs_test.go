@@ -2,9 +2,12 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -12,6 +15,7 @@ import (
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
 	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
+	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/socket"
 	"github.com/foggara/foggara/protocols/cascade"
 )
@@ -63,4 +67,28 @@ func TestSkippingALogFreesItsName(t *testing.T) {
 	got := logConfig(t, start(t, cfg), "blocks")
 	require.Equal(t, []peer.ID{n.ID()}, got.Writers)
 	require.Zero(t, got.RetainBytes)
+}
+
+func TestAStrangerFollowsEveryLogOfTheNetworkAndStillHearsHeads(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		feeder := w.machine(0)
+		w.bootstrapFrom(feeder)
+		for i := range maxNetworkLogs {
+			w.network.Logs = append(w.network.Logs, cascade.LogConfig{Name: fmt.Sprint("log", i), Writers: []peer.ID{idOf(t, feeder)}})
+		}
+		writer, follower := start(t, feeder), start(t, w.machine(1))
+		for _, l := range writer.Logs().Logs() {
+			_, err := l.Append(t.Context(), []byte("one"))
+			require.NoError(t, err)
+		}
+		hosttest.Eventually(t, 30*time.Second, "every log has arrived", func() bool {
+			return !slices.ContainsFunc(follower.Logs().Logs(), func(l *cascade.Log) bool { return l.Status().Applied == 0 })
+		})
+		own, err := writer.Heads().Join("dag")
+		require.NoError(t, err)
+		require.NoError(t, own.Announce([]byte("head")))
+		heard, err := follower.Heads().Join("dag")
+		require.NoError(t, err)
+		hosttest.Eventually(t, 10*time.Second, "the head has arrived", func() bool { return len(heard.Latest()) == 1 })
+	})
 }

@@ -28,6 +28,7 @@ import (
 type Node struct {
 	cfg         Config
 	home        *Home
+	lock        *homeLock // nil without a home
 	network     *Network
 	description []byte // network.toml, as served to joiners
 	joined      bool
@@ -47,11 +48,13 @@ type Node struct {
 	closers   []func() error // run last to first
 	closeOnce sync.Once
 	closeErr  error
+	failure   error // why New is closing it
 }
 
 // New starts a node, and returns once it listens and serves. It waits for no
 // peer, except that a node with only Config.Join keeps asking that peer for the
-// network until ctx ends. After New, ctx has no effect.
+// network until ctx ends. After New, ctx has no effect. If it fails, the home
+// has gained no file.
 func New(ctx context.Context, cfg Config) (*Node, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -61,8 +64,16 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 	}
 	n := &Node{cfg: cfg}
 	if err := n.start(ctx); err != nil {
+		// A node that was interrupted keeps its key: its ID may have been handed out.
+		if n.failure = err; ctx.Err() != nil {
+			n.failure = nil
+		}
 		_ = n.Close()
 		return nil, err
+	}
+	if n.lock != nil {
+		n.warnings.setError(formatName, "cannot record the home's files: ", n.home.recordHeld(false))
+		n.spawn(n.upkeep)
 	}
 	log.Infow("started", "peer", n.ID(), "network", n.network.Name)
 	return n, nil
@@ -133,6 +144,13 @@ func (n *Node) Close() error {
 		for _, closePart := range slices.Backward(n.closers) {
 			errs = append(errs, closePart())
 		}
+		if n.lock != nil {
+			if n.failure == nil && n.identity != nil {
+				_ = n.home.recordHeld(false) // a full disk has been warned of
+			}
+			errs = append(errs, n.lock.release(n.failure))
+		}
+		_ = stderrLog.Sync()
 		if err := errors.Join(errs...); err != nil {
 			n.closeErr = fmt.Errorf("closing the node: %w", err)
 		}

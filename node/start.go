@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -46,12 +47,9 @@ func (n *Node) start(ctx context.Context) error {
 func (n *Node) openHome() error {
 	n.home = &Home{}
 	if n.cfg.Home != "" {
-		home, unlock, err := takeHome(n.cfg.Home)
-		if err != nil {
+		if err := n.lockHome(); err != nil {
 			return err
 		}
-		n.home = home
-		n.onClose(unlock)
 	}
 	file, err := n.home.settings()
 	if err != nil {
@@ -67,11 +65,27 @@ func (n *Node) openHome() error {
 	switch {
 	case n.cfg.NodeKey != nil:
 		return n.home.useKey(n.cfg.NodeKey)
-	case n.home.key == nil && n.home.has(formatName):
+	case n.home.key == nil && n.home.used():
 		return fmt.Errorf("%w in %s, which has been used before: restore %s, or run foggara init to become a new peer",
 			ErrNoHome, n.home.dir, keyName)
 	}
 	return n.home.saveKey()
+}
+
+// lockHome also checks the files that are first read after others are written.
+func (n *Node) lockHome() (err error) {
+	if n.home, n.lock, err = takeHome(n.cfg.Home); err != nil {
+		return err
+	}
+	var replaced []string
+	if n.cfg.Binding != nil || n.cfg.Signer != nil || !n.cfg.Pinned.IsZero() {
+		replaced = append(replaced, claimName)
+	}
+	_, claimErr := n.home.readClaim()
+	if n.cfg.Control {
+		_, err = control.ReadTopics(n.home.dir)
+	}
+	return cmp.Or(n.home.checkComplete(replaced...), claimErr, err)
 }
 
 // readNetwork leaves the network nil if it is to be fetched.

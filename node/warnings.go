@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/text"
 )
 
@@ -44,7 +45,7 @@ func (w *warnings) set(topic, warning string) {
 		delete(w.byTopic, topic)
 		return
 	}
-	warning = text.Clean(warning)
+	warning = dial.WithRemedy(text.Clean(warning))
 	if w.byTopic[topic] == "" {
 		log.Warn(warning)
 	}

@@ -31,6 +31,8 @@ var (
 	ErrOtherPeer = errors.New("binding is for another node")
 	// ErrSuperseded is returned when a node is given a binding below one it knows.
 	ErrSuperseded = errors.New("binding is superseded")
+	// ErrNotPinned means that the validator set does not pin a key to this node.
+	ErrNotPinned = errors.New("not pinned to this node")
 	// ErrDamaged is returned by Open for a file that it cannot trust.
 	ErrDamaged = stored.ErrDamaged
 	// ErrNewerFormat is returned for a binding or file from a later release.

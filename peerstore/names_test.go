@@ -3,8 +3,9 @@ package peerstore_test
 import (
 	"testing"
 
-	"github.com/foggara/foggara/peerstore"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/peerstore"
 )
 
 func TestANameStandsForExactlyOneKey(t *testing.T) {

@@ -76,13 +76,42 @@ func (s *Store) SetBinding(b *Binding) error {
 	})
 }
 
+// CheckBinding says why b would not count once it is set, as far as the set and
+// the known bindings show. SetBinding takes such a binding from a node that starts.
+func (s *Store) CheckBinding(b *Binding) error {
+	if b == nil || b.IsRevocation() || b.Network != s.Network() || b.Peer != s.ID() {
+		return nil // SetBinding judges these
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m, best := s.reg.member(b.Validator), s.reg.bindings[b.Validator]
+	switch {
+	case !b.Expiry.IsZero() && !b.Expiry.After(time.Now()):
+		return fmt.Errorf("%w before it was attached: make a new one that is valid for longer", ErrExpired)
+	case m != nil && m.Peer != "" && m.Peer != s.ID():
+		return fmt.Errorf("%w: the validator set pins %s to %s: change the pin first", ErrDisplaced, b.Validator.Short(), m.Peer)
+	case best != nil && best.Serial > b.Serial:
+		return fmt.Errorf("%w: its serial is %d, and one with %d is known: make a new one", ErrSuperseded, b.Serial, best.Serial)
+	}
+	return nil
+}
+
 // ClaimPin makes this node claim key without a binding. The claim counts on
-// every node whose validator set pins key to this node.
+// every node whose validator set pins key to this node. The pin may come later,
+// unless the node has a claim that counts now: that is kept, and the error
+// matches ErrNotPinned.
 func (s *Store) ClaimPin(key Key) error {
 	if key.IsZero() {
 		return fmt.Errorf("%w: it is empty", ErrInvalidKey)
 	}
-	return s.update(func(now time.Time) error { return s.claim(key, nil, now) })
+	return s.update(func(now time.Time) error {
+		if m := s.reg.member(key); (m == nil || m.Peer != s.ID()) && !s.own.key.IsZero() {
+			if _, err := s.reg.checkClaim(s.own.key, now); err == nil {
+				return fmt.Errorf("%s is %w, which still speaks for %s: add the pin to the validator set first", key.Short(), ErrNotPinned, s.own.key.Short())
+			}
+		}
+		return s.claim(key, nil, now)
+	})
 }
 
 func (s *Store) claim(key Key, b *signedBinding, now time.Time) error {

@@ -7,8 +7,9 @@ import (
 	"testing"
 
 	"github.com/cloudflare/circl/ecc/bls12381"
-	"github.com/foggara/foggara/peerstore"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/peerstore"
 )
 
 // The vectors are from the verify cases of github.com/ethereum/bls12-381-tests.

@@ -7,8 +7,9 @@ import (
 	"testing"
 
 	"github.com/cloudflare/circl/sign/mldsa/mldsa65"
-	"github.com/foggara/foggara/peerstore"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/peerstore"
 )
 
 func TestMLDSAMatchesOpenSSL(t *testing.T) {

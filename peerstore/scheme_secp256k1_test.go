@@ -5,8 +5,9 @@ import (
 	"math/big"
 	"testing"
 
-	"github.com/foggara/foggara/peerstore"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/peerstore"
 )
 
 // The key and signatures come from OpenSSL 4.0.1: dgst -sha256 -sign over "foggara".

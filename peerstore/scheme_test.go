@@ -5,8 +5,9 @@ import (
 	"encoding/hex"
 	"testing"
 
-	"github.com/foggara/foggara/peerstore"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/peerstore"
 )
 
 var schemeNames = []string{peerstore.Ed25519, peerstore.Secp256k1, peerstore.BLS12381, peerstore.MLDSA65}

@@ -34,6 +34,8 @@ type Config struct {
 	// Path is the file to keep state in. Empty keeps it in memory. One Store
 	// at a time may use a file.
 	Path string
+	// ReadOnly reads Path and never writes it.
+	ReadOnly bool
 	// Validators is the configured set. One given to SetValidators wins over it.
 	Validators []Validator
 	// Grace is DefaultGrace if zero. A negative value means none.
@@ -112,6 +114,9 @@ func Open(cfg Config) (*Store, error) {
 	defer s.mu.Unlock()
 	if err := s.load(cfg.Validators, time.Now()); err != nil {
 		return nil, err
+	}
+	if cfg.ReadOnly {
+		s.path = ""
 	}
 	return s, nil
 }

@@ -17,9 +17,14 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
+	"time"
 )
 
-const name = "control.sock"
+const (
+	name = "control.sock"
+	// checkInterval is how soon a deleted socket is made again.
+	checkInterval = 200 * time.Millisecond
+)
 
 var (
 	// ErrNotRunning means that nothing listens on the home's socket.
@@ -59,8 +64,8 @@ func refused(err error) bool {
 }
 
 // Listen opens the control socket of a home, which must exist. It replaces a
-// socket that a dead daemon left behind, and nothing else. Closing the
-// listener removes the socket.
+// socket that a dead daemon left behind, and nothing else. While the listener
+// accepts, it makes a deleted socket again. Closing it removes the socket.
 func Listen(home string) (net.Listener, error) {
 	path, err := filepath.Abs(Path(home))
 	if err != nil {
@@ -73,7 +78,7 @@ func Listen(home string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the control socket %s: %w", path, err)
 	}
-	return &listener{Listener: l, path: path}, nil
+	return &listener{current: l, addr: l.Addr(), path: path}, nil
 }
 
 func removeStale(home string) error {
@@ -101,7 +106,7 @@ func removeStale(home string) error {
 // bindPrivately binds inside a directory that only the owner can enter and
 // then moves the socket into place, so that it is never open to others,
 // whatever the umask and the mode of the home.
-func bindPrivately(path string) (net.Listener, error) {
+func bindPrivately(path string) (*net.UnixListener, error) {
 	if runtime.GOOS == "windows" {
 		return bind(path)
 	}
@@ -125,7 +130,7 @@ func bindPrivately(path string) (net.Listener, error) {
 	return l, nil
 }
 
-func bind(path string) (net.Listener, error) {
+func bind(path string) (*net.UnixListener, error) {
 	var l *net.UnixListener
 	err := withShortPath(path, func(path string) (err error) {
 		l, err = net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
@@ -139,13 +144,47 @@ func bind(path string) (net.Listener, error) {
 	return l, nil
 }
 
+// listener makes its socket again when that has been deleted.
 type listener struct {
-	net.Listener
-	path   string
-	remove sync.Once
+	path string
+	addr net.Addr
+
+	mu      sync.Mutex
+	current *net.UnixListener
+	closed  bool
+}
+
+func (l *listener) Addr() net.Addr { return l.addr }
+
+func (l *listener) Accept() (net.Conn, error) {
+	for {
+		current := l.restore()
+		_ = current.SetDeadline(time.Now().Add(checkInterval))
+		if conn, err := current.Accept(); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return conn, err
+		}
+	}
+}
+
+// restore returns the listener that the path leads to, as far as it can make one.
+func (l *listener) restore() *net.UnixListener {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, err := os.Lstat(l.path); errors.Is(err, fs.ErrNotExist) && !l.closed {
+		if fresh, err := bindPrivately(l.path); err == nil {
+			_ = l.current.Close()
+			l.current = fresh
+		}
+	}
+	return l.current
 }
 
 func (l *listener) Close() error {
-	l.remove.Do(func() { _ = os.Remove(l.path) })
-	return l.Listener.Close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closed {
+		l.closed = true
+		_ = os.Remove(l.path)
+	}
+	return l.current.Close()
 }

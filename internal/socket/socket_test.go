@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -86,7 +87,7 @@ func TestAStaleSocketIsReplacedAndALiveOneIsNot(t *testing.T) {
 	require.ErrorIs(t, err, ErrInUse)
 
 	// As after SIGKILL: nobody listens, and the file stays.
-	require.NoError(t, first.(*listener).Listener.Close())
+	require.NoError(t, first.(*listener).current.Close())
 	_, err = Dial(t.Context(), home)
 	require.ErrorIs(t, err, ErrNotRunning)
 
@@ -111,4 +112,26 @@ func TestAMissingHomeHasNoDaemon(t *testing.T) {
 		_, err := Dial(t.Context(), filepath.Join(parent, "missing"))
 		require.ErrorIs(t, err, ErrNotRunning)
 	}
+}
+
+func TestADeletedSocketComesBack(t *testing.T) {
+	home := t.TempDir()
+	l, err := Listen(home)
+	require.NoError(t, err)
+	accepted := make(chan error)
+	go func() {
+		conn, err := l.Accept()
+		if err == nil {
+			err = conn.Close()
+		}
+		accepted <- err
+	}()
+	require.NoError(t, os.Remove(Path(home)))
+	require.Eventually(t, func() bool {
+		conn, err := Dial(t.Context(), home)
+		return err == nil && conn.Close() == nil
+	}, time.Minute, checkInterval/4)
+	require.NoError(t, <-accepted)
+	require.NoError(t, l.Close())
+	require.NoFileExists(t, Path(home))
 }

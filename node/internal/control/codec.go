@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -8,30 +9,46 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// jsonCodec differs from Connect's own in two ways that matter by hand: zero
-// values are written out, and an unknown field is an error, so that a
-// misspelt "payload" does not send an empty message.
+// protoCodec is Connect's own, with bounds on what a request decodes into.
+type protoCodec struct{}
+
+func (protoCodec) Name() string { return "proto" }
+
+func (c protoCodec) Marshal(v any) ([]byte, error) { return c.MarshalAppend(nil, v) }
+
+// MarshalAppend lets Connect reuse its buffers.
+func (protoCodec) MarshalAppend(buffer []byte, v any) ([]byte, error) {
+	return proto.MarshalOptions{}.MarshalAppend(buffer, v.(proto.Message))
+}
+
+func (protoCodec) Unmarshal(data []byte, v any) error {
+	m := v.(proto.Message)
+	if err := new(tally).wire(data, m.ProtoReflect().Descriptor(), 0); err != nil {
+		return err
+	}
+	return cmp.Or(proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, m), checkTexts(m.ProtoReflect()))
+}
+
+// jsonCodec has the same bounds, and differs from Connect's own in two ways that
+// matter by hand: zero values are written out, and an unknown field is an error,
+// so that a misspelt "payload" does not send an empty message.
 type jsonCodec string
 
 func (c jsonCodec) Name() string { return string(c) }
 
 func (jsonCodec) Marshal(v any) ([]byte, error) {
-	m, ok := v.(proto.Message)
-	if !ok {
-		return nil, fmt.Errorf("%T is not a protobuf message", v)
-	}
-	return protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(m)
+	return protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(v.(proto.Message))
 }
 
 func (jsonCodec) Unmarshal(data []byte, v any) error {
-	m, ok := v.(proto.Message)
-	if !ok {
-		return fmt.Errorf("%T is not a protobuf message", v)
+	m := v.(proto.Message)
+	if err := new(tally).json(data); err != nil || len(data) == 0 {
+		return err
 	}
-	if len(data) == 0 {
-		return nil
+	if err := protojson.Unmarshal(data, m); err != nil {
+		return fmt.Errorf("%.1000s", err.Error()) // it quotes the value, however long
 	}
-	return protojson.Unmarshal(data, m)
+	return checkTexts(m.ProtoReflect())
 }
 
 // validText fits free text into a protobuf string, where one stray byte would

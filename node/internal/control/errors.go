@@ -25,14 +25,15 @@ var errorCodes = []struct {
 	{connect.CodeDeadlineExceeded, []error{context.DeadlineExceeded}},
 	{connect.CodeInvalidArgument, []error{
 		peerstore.ErrInvalidKey, peerstore.ErrUnknownScheme, peerstore.ErrBadSignature, peerstore.ErrAmbiguousName,
-		peerstore.ErrInvalidBinding, peerstore.ErrOtherNetwork, peerstore.ErrOtherPeer,
+		peerstore.ErrInvalidBinding, peerstore.ErrOtherNetwork, peerstore.ErrOtherPeer, peerstore.ErrExpired,
 		broadcast.ErrSelf, broadcast.ErrTooLarge, broadcast.ErrUnknownLane,
 		cascade.ErrInvalid, cascade.ErrTooLarge,
 		heads.ErrInvalidName, heads.ErrTooLarge, heads.ErrRejected,
 	}},
 	{connect.CodeNotFound, []error{peerstore.ErrUnknownName, broadcast.ErrNotFound, cascade.ErrNotFound}},
 	{connect.CodeFailedPrecondition, []error{
-		peerstore.ErrSuperseded, broadcast.ErrUnverified, broadcast.ErrNoBinding, broadcast.ErrLaneBusy,
+		peerstore.ErrSuperseded, peerstore.ErrNotPinned, peerstore.ErrDisplaced,
+		broadcast.ErrUnverified, broadcast.ErrNoBinding, broadcast.ErrLaneBusy,
 		cascade.ErrConfig, cascade.ErrNotWriter, cascade.ErrShared, cascade.ErrDiverged, cascade.ErrNewerFormat,
 	}},
 	{connect.CodeOutOfRange, []error{cascade.ErrGap, cascade.ErrPruned}},

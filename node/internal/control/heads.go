@@ -23,11 +23,14 @@ func (s headsService) Announce(ctx context.Context, req *connect.Request[foggara
 	if strings.HasPrefix(req.Msg.Topic, logTopicPrefix) {
 		return nil, invalid("topics that start with %q are reserved for logs: use another topic", logTopicPrefix)
 	}
-	topic, _, err := s.topics.join(req.Msg.Topic)
+	topic, fresh, err := s.topics.join(req.Msg.Topic)
 	if err != nil {
 		return nil, err
 	}
 	if err := topic.Announce(req.Msg.Heads...); err != nil {
+		if fresh {
+			_ = s.topics.leave(req.Msg.Topic) // a refused call leaves no topic behind
+		}
 		return nil, err
 	}
 	if err := topic.Flush(ctx); err != nil {

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	topicsFile = "data/topics.json"
+	// TopicsFile is where a home keeps the topics that the API joined.
+	TopicsFile = "data/topics.json"
 	// logTopicPrefix starts the topics on which logs gossip their seals. The API only reads them.
 	logTopicPrefix = "log/"
 )
@@ -40,18 +41,24 @@ func openTopics(service *heads.Service, home string) (*topicList, error) {
 	if home == "" {
 		return l, nil
 	}
-	l.path = filepath.Join(home, topicsFile)
-	var saved savedTopics
-	if _, err := stored.ReadJSON(l.path, &saved, "delete it, and each topic is joined again on its next use"); err != nil {
+	l.path = filepath.Join(home, TopicsFile)
+	var err error
+	if l.names, err = ReadTopics(home); err != nil {
 		return nil, err
 	}
-	l.names = slices.Compact(slices.Sorted(slices.Values(saved.Topics)))
 	for _, name := range l.names {
 		if _, err := service.Join(name); err != nil {
 			log.Warnw("cannot rejoin a topic", "topic", text.Clean(name), "err", err)
 		}
 	}
 	return l, nil
+}
+
+// ReadTopics returns the topics saved in home.
+func ReadTopics(home string) ([]string, error) {
+	var saved savedTopics
+	_, err := stored.ReadJSON(filepath.Join(home, TopicsFile), &saved, "delete it, and each topic is joined again on its next use")
+	return slices.Compact(slices.Sorted(slices.Values(saved.Topics))), err
 }
 
 // joined returns the topic if the node is in it, for whatever reason.

@@ -86,6 +86,7 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 		connect.WithReadMaxBytes(maxRequestBytes),
 		// Clients offer gzip by default, which only slows a local socket.
 		connect.WithCompressMinBytes(math.MaxInt),
+		connect.WithCodec(protoCodec{}),
 		connect.WithCodec(jsonCodec("json")),
 		connect.WithCodec(jsonCodec("json; charset=utf-8")),
 		connect.WithInterceptors(errorMapper{s.tasks.Context()}),

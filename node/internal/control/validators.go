@@ -3,7 +3,6 @@ package control
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"sync"
 	"time"
@@ -142,18 +141,13 @@ func (s *validatorsService) AttachBinding(_ context.Context, req *connect.Reques
 		return nil, err
 	}
 	b.Signature = req.Msg.Signature
-	// Its serial would still beat the binding that works now.
-	if !b.Expiry.IsZero() && !b.Expiry.After(time.Now()) {
-		return nil, invalid("%w before it was attached: make a new request", peerstore.ErrExpired)
+	if err := s.Identity.CheckBinding(b); err != nil {
+		return nil, err
 	}
 	if err := s.Identity.SetBinding(b); err != nil {
 		return nil, err
 	}
-	view := s.Identity.View()
-	if err := view.Self().Err; err != nil && !b.IsRevocation() {
-		return nil, connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("the binding is saved but does not count: %w", err))
-	}
-	entry, ok := view.Lookup(b.Validator)
+	entry, ok := s.Identity.View().Lookup(b.Validator)
 	return connect.NewResponse(&foggarav1.AttachBindingResponse{InSet: ok && !entry.Leaving}), nil
 }
 

@@ -35,6 +35,7 @@ type Manager struct {
 	trusted      atomic.Pointer[map[peer.ID]struct{}]
 	held         atomic.Pointer[chan struct{}]
 	handshakes   handshakes
+	streams      streamCounts
 
 	refusedHandshakes, refusedStreams, evicted atomic.Uint64
 }
@@ -45,7 +46,7 @@ type Stats struct{ RefusedHandshakes, RefusedStreams, Evicted uint64 }
 // New returns a Manager under which Evict leaves maxStrangers untrusted peers.
 func New(maxStrangers int) (*Manager, error) {
 	m := &Manager{maxStrangers: maxStrangers}
-	m.handshakes.used = map[place]int{}
+	m.handshakes.used, m.streams.open = map[place]int{}, map[use]int{}
 	var err error
 	if m.handshakes.rates, err = newRates(); err != nil {
 		return nil, err
@@ -114,15 +115,6 @@ func (m *Manager) OpenConnection(dir network.Direction, usefd bool, remote multi
 		return nil, err
 	}
 	return &inbound{scope, sync.OnceFunc(leave)}, nil
-}
-
-// OpenStream implements network.ResourceManager.
-func (m *Manager) OpenStream(p peer.ID, dir network.Direction) (network.StreamManagementScope, error) {
-	scope, err := m.ResourceManager.OpenStream(p, dir)
-	if err != nil {
-		m.refusedStreams.Add(1)
-	}
-	return scope, err
 }
 
 // inbound holds a place among the handshakes until its peer is known.

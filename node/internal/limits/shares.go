@@ -1,28 +1,22 @@
 package limits
 
 import (
-	"strings"
-
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
 	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
 )
 
-// StrangerStreams and TrustedStreams bound one peer's streams in each direction.
+// One peer's streams in each direction, whatever their protocols.
 const (
-	StrangerStreams = 64
-	TrustedStreams  = 256
+	strangerTotalStreams = 320
+	trustedTotalStreams  = 512
 )
 
 // What one peer may hold. Memory is for transport windows. It leaves room for
 // yamux's 256 KiB on every stream, since yamux ends a connection that lacks it.
 var (
-	strangerShare = share(8, StrangerStreams, 64<<20)
-	trustedShare  = share(16, TrustedStreams, 512<<20)
-	// libp2p's own protocols need few streams, and some allocate a whole
-	// message on reading its length.
-	builtinShare = share(0, 8, 64<<20)
+	strangerShare = share(8, strangerTotalStreams, 192<<20)
+	trustedShare  = share(16, trustedTotalStreams, 512<<20)
 )
 
 func share(conns, streams int, memory int64) rcmgr.Limit {
@@ -46,13 +40,6 @@ func newShares(trusted func(peer.ID) bool) shares {
 }
 
 func (s shares) GetPeerLimits(p peer.ID) rcmgr.Limit { return peerShare{p, s.trusted} }
-
-func (s shares) GetProtocolPeerLimits(id protocol.ID) rcmgr.Limit {
-	if name := string(id); strings.HasPrefix(name, "/ipfs/") || strings.HasSuffix(name, "/kad/1.0.0") {
-		return builtinShare
-	}
-	return s.Limiter.GetProtocolPeerLimits(id)
-}
 
 // peerShare is looked up at each use: a peer becomes trusted when its card
 // arrives or the set changes, while its connection stays.

@@ -19,9 +19,9 @@ func TestAPeersShareFollowsTheSet(t *testing.T) {
 		}
 	}
 	for i := range 300 {
-		require.Equal(t, StrangerStreams, open(peer.ID(fmt.Sprint(i))))
+		require.Equal(t, strangerTotalStreams, open(peer.ID(fmt.Sprint(i))))
 	}
 	m.SetTrusted([]peer.AddrInfo{{ID: "7"}}, 1)
-	require.Equal(t, TrustedStreams-StrangerStreams, open("7"))
+	require.Equal(t, trustedTotalStreams-strangerTotalStreams, open("7"))
 	require.EqualValues(t, 301, m.Stats().RefusedStreams)
 }

@@ -57,7 +57,7 @@ func (a *app) home() (string, error) {
 		return a.homeFlag, nil
 	}
 	if dir := os.Getenv("FOGGARA_HOME"); dir != "" {
-		return dir, nil
+		return expandHome(dir)
 	}
 	user, err := os.UserHomeDir()
 	if err != nil {

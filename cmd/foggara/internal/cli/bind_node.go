@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -83,10 +82,6 @@ func (a *app) requestBinding(ctx context.Context, keyOrName string, terms bindTe
 }
 
 func (a *app) attachBinding(ctx context.Context, b *peerstore.Binding) error {
-	// Its serial would still beat the binding that works now.
-	if !b.Expiry.IsZero() && !b.Expiry.After(time.Now()) {
-		return fmt.Errorf("%w before it was attached: make a new one with a longer --valid", peerstore.ErrExpired)
-	}
 	var inSet bool
 	err := a.onNode(ctx, func() error {
 		req := &foggarav1.AttachBindingRequest{Request: b.SignedBytes(), Signature: b.Signature}
@@ -104,13 +99,8 @@ func (a *app) attachBinding(ctx context.Context, b *peerstore.Binding) error {
 		}
 		if b.IsRevocation() {
 			a.notef("No daemon is running: other nodes learn of the revocation only once this one starts.")
-			return nil
 		}
-		self, err := home.Self()
-		if err == nil && self.Err != nil {
-			err = fmt.Errorf("the binding is saved but does not count: %w", self.Err)
-		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return err

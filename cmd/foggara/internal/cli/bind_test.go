@@ -99,6 +99,7 @@ func TestABindMistakeChangesNothing(t *testing.T) {
 		"bind":                                           "give one of --key FILE and --pinned KEY",
 		"bind --key a.pem --pinned a":                    "give one of",
 		"bind --pinned a --valid 1h":                     "go with --key",
+		"bind --pinned b":                                "not pinned to this node",
 		"bind --pinned nobody":                           `no validator is named "nobody"`,
 		"bind --key a.pem --valid 0s":                    "positive duration",
 		"bind --key a.pem --valid 1h --revoke":           "cannot expire",
@@ -130,13 +131,15 @@ func TestABindMistakeChangesNothing(t *testing.T) {
 
 func TestLikelySlipsSucceedWithAWarning(t *testing.T) {
 	b := newBindBench(t, "ed25519")
+	_, stderr, code := invoke(t, "bind", "--pinned", "sr25519:01")
+	require.Zero(t, code, stderr)
+	require.Contains(t, stderr, "does not count yet")
 	b.ok("key gen --out outsider.pem")
 	b.write("hex", []byte(hex.EncodeToString(b.a.Bytes())))
 	for line, want := range map[string]string{
 		"bind --key a.pem":                         "^$",
 		"bind --key outsider.pem":                  "not in this node's validator set",
 		"bind --key b.pem --revoke":                "No daemon is running",
-		"bind --pinned sr25519:01":                 "does not count yet",
 		"bind request --validator sr:01 --out req": "others need a pin",
 		"key show hex --scheme ed25519":            "read as a secret",
 	} {

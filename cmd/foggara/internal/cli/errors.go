@@ -6,6 +6,9 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+
+	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/node"
 )
 
 // explain turns an error into the line that the user sees: the daemon's own
@@ -17,12 +20,15 @@ func explain(err error) string {
 	} else if errors.Is(err, context.Canceled) {
 		line = strings.Replace(line, context.Canceled.Error(), "interrupted", 1)
 	}
-	return strings.ReplaceAll(strings.TrimSpace(line), "\n", "; ")
+	if errors.Is(err, node.ErrIncomplete) {
+		line += ", or go on without it after foggara init --accept-missing"
+	}
+	return dial.WithRemedy(strings.ReplaceAll(strings.TrimSpace(line), "\n", "; "))
 }
 
 func explainCall(err *connect.Error) string {
-	if dial, ok := errors.AsType[*dialError](err); ok {
-		return dial.Error()
+	if cause, ok := errors.AsType[*dialError](err); ok {
+		return cause.Error()
 	}
 	switch {
 	case connect.IsWireError(err):

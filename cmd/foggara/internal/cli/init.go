@@ -18,6 +18,7 @@ import (
 type initFlags struct {
 	network, networkFile, validators, nodeKey, scheme string
 	listen, announce, bootstrap                       []string
+	acceptMissing                                     bool
 }
 
 func newInitCommand(a *app) *cobra.Command {
@@ -60,6 +61,7 @@ free and on another if not. The port is saved in config.toml.`,
 	flags.StringArrayVar(&f.listen, "listen", nil, "a `MULTIADDR` to listen on; repeat it for several")
 	flags.StringArrayVar(&f.announce, "announce", nil, "a `MULTIADDR` at which others reach this node, as behind NAT; repeat it for several")
 	flags.StringArrayVar(&f.bootstrap, "bootstrap", nil, "the `MULTIADDR` of a member, added to network.toml; repeat it for several")
+	flags.BoolVar(&f.acceptMissing, "accept-missing", false, "let the node go on without the files that its home has lost")
 	return cmd
 }
 
@@ -73,6 +75,7 @@ func (f *initFlags) options() (opts node.InitOptions, err error) {
 	if opts.Network, err = f.loadNetwork(); err != nil {
 		return opts, err
 	}
+	opts.AcceptMissing = f.acceptMissing
 	opts.NodeKey, err = f.loadNodeKey()
 	return opts, err
 }

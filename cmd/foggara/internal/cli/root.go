@@ -73,7 +73,7 @@ func checkFlags(cmd *cobra.Command, _ []string) error {
 	if err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 		return usageError(cmd, err)
 	}
-	return nil
+	return expandPaths(cmd)
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {

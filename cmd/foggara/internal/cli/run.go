@@ -2,11 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os/signal"
 	"syscall"
 
+	logging "github.com/ipfs/go-log/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/foggara/foggara/node"
@@ -14,9 +14,9 @@ import (
 
 func newRunCommand(a *app) *cobra.Command {
 	var (
-		join    string
-		listen  []string
-		logging node.Logging
+		join     string
+		listen   []string
+		logFlags node.Logging
 	)
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -43,9 +43,9 @@ fingerprint and saves it. It never replaces one that it has.`,
 					return fmt.Errorf("--join: %w", err)
 				}
 			}
-			// A validator must not die because the reader of its log has.
-			signal.Ignore(syscall.SIGPIPE)
-			if err := node.SetupLogging(cfg.Home, logging); err != nil {
+			// A validator must not die because the reader of its log has, or rotates it.
+			signal.Ignore(syscall.SIGPIPE, syscall.SIGHUP)
+			if err := node.SetupLogging(cfg.Home, logFlags); err != nil {
 				return err
 			}
 			return a.runNode(cmd.Context(), cfg)
@@ -53,8 +53,8 @@ fingerprint and saves it. It never replaces one that it has.`,
 	}
 	cmd.Flags().StringVar(&join, "join", "", "the `MULTIADDR` of any member of the network")
 	cmd.Flags().StringArrayVar(&listen, "listen", nil, "a `MULTIADDR` to listen on in this run, in place of the configured ones; repeat it for several")
-	cmd.Flags().StringVar(&logging.Level, "log-level", "", "log at this `LEVEL`: debug, info, warn or error (default: as in config.toml)")
-	cmd.Flags().StringVar(&logging.Format, "log-format", "", "log in this `FORMAT`: text or json (default: as in config.toml)")
+	cmd.Flags().StringVar(&logFlags.Level, "log-level", "", "log at this `LEVEL`: debug, info, warn or error (default: as in config.toml)")
+	cmd.Flags().StringVar(&logFlags.Format, "log-format", "", "log in this `FORMAT`: text or json (default: as in config.toml)")
 	return cmd
 }
 
@@ -67,15 +67,16 @@ func (a *app) runNode(ctx context.Context, cfg node.Config) error {
 		}
 		return err
 	}
-	if err = a.printStart(n); err == nil {
-		<-ctx.Done()
-	}
-	return errors.Join(err, n.Close())
+	// Output that nobody reads, or that cannot be written, must not stop the node.
+	go func() { _ = a.printStart(n) }()
+	<-ctx.Done()
+	return n.Close()
 }
 
 func (a *app) printStart(n *node.Node) error {
 	network := n.Network()
-	if n.Joined() {
+	// The log has it too, and a log in JSON must have no other line.
+	if n.Joined() && logging.GetConfig().Format != logging.JSONOutput {
 		a.notef("Joined network %q and saved its network.toml, with fingerprint %s", network.Name, network.Fingerprint())
 	}
 	addrs := []string{}
