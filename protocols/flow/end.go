@@ -2,19 +2,33 @@ package flow
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 
 	"github.com/foggara/foggara/internal/wait"
 )
 
+// A stream that holds more than its share of a Budget, while another lacks the
+// room for one item, must move minProgress bytes in each patience.
+const (
+	patience    = 30 * time.Second
+	minProgress = 512 << 10
+)
+
+// ErrStalled means that a stream stood still on memory that others needed.
+var ErrStalled = errors.New("flow: it stalled on memory that other streams need")
+
 // end is what a Writer and a Reader share: a stream, the reason why it ended,
 // and one goroutine that writes to it, which exists only while the stream is in use.
 type end struct {
 	mu      sync.Mutex
 	stream  network.Stream
+	opening network.Stream // a Writer's, until the reader has reported
 	err     error
 	done    chan struct{}
 	changed wait.Change // the stream has ended, or a Writer's queue or ledger has shrunk
@@ -24,6 +38,9 @@ type end struct {
 	pumping bool
 	kicked  sync.Cond // wakes a pump that has stayed for more
 	note    []byte    // nil when none waits
+
+	watching *time.Timer
+	drop     func() // if set, frees memory when the stream ends
 }
 
 func (e *end) init(pump func()) {
@@ -73,17 +90,50 @@ func (e *end) kick() {
 
 func (e *end) fail(err error) {
 	e.mu.Lock()
-	first, stream := e.err == nil, e.stream
+	first, stream := e.err == nil, cmp.Or(e.stream, e.opening)
 	if first {
 		e.err = err
 		close(e.done)
 		e.changed.Notify()
+		if e.watching != nil {
+			e.watching.Stop()
+		}
+		if e.drop != nil {
+			e.drop()
+		}
 		e.kicked.Signal()
 	}
 	e.mu.Unlock()
 	if first && stream != nil {
 		_ = stream.Reset()
 	}
+}
+
+// holder is a queue or an inbox. It gives its Account only while it holds more
+// than its share for the peer.
+type holder interface {
+	holding() (a *Account, progress uint64)
+}
+
+// watch ends the stream if it stalls on memory that others need. It needs mu.
+func (e *end) watch(h holder) {
+	a, from := h.holding()
+	if a == nil || e.watching != nil || e.err != nil {
+		return
+	}
+	e.watching = time.AfterFunc(patience, func() {
+		e.mu.Lock()
+		stalled := false
+		if a, to := h.holding(); to-from < minProgress {
+			a.locked(func(p *pool) { stalled = time.Since(p.starvedAt) < patience })
+		}
+		e.watching = nil
+		e.watch(h)
+		e.mu.Unlock()
+		if stalled {
+			e.fail(ErrStalled)
+		}
+	})
 }
 
 func deliverNote(onNote func([]byte) error, note []byte) error {

@@ -1,9 +1,11 @@
 package flow
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"sync"
+	"time"
 )
 
 // DefaultBuffer is the size of an Inbox when none is given.
@@ -31,7 +33,16 @@ type Inbox struct {
 	length           int
 
 	arrived, granted uint64 // of the current reader
+	wanted           uint64 // what granted would be without a Budget
+	freed            int    // bytes taken since
+	window           int    // the most credit for items that have not begun
 	wantCredit       bool   // it has been told, and has not yet sent the credit
+
+	group     *InboxGroup
+	account   *Account    // nil without a Budget
+	inLine    bool        // for the group's turn to overdraw
+	overdrawn bool        // it has the turn, until its first item is taken
+	retry     *time.Timer // guarded by the group's lock
 }
 
 // run is consecutive items that came through one Reader.
@@ -55,6 +66,16 @@ func NewInbox(size int, onReady func()) *Inbox {
 	return &Inbox{size: max(size, minBuffer), onReady: onReady}
 }
 
+// Oldest returns the Tag of the item that Take would return, if there is one.
+func (in *Inbox) Oldest() (tag uint64, ok bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if len(in.runs) == 0 {
+		return 0, false
+	}
+	return in.runs[0].tag, true
+}
+
 // Take removes the oldest item and frees its credit. The item is copied to the
 // start of buf if it fits there, and else to new memory. Take also returns the
 // Tag of the Reader that brought it, and how many items waited before the call:
@@ -66,11 +87,17 @@ func (in *Inbox) Take(buf []byte) (item []byte, tag uint64, waited int) {
 		return nil, 0, 0
 	}
 	item = in.bytes.takeItem(buf)
+	in.freed += len(item) + 1
 	in.stats.Waiting.Items--
 	in.stats.Waiting.Bytes -= uint64(len(item))
 	tag = in.runs[0].tag
 	if in.runs[0].items--; in.runs[0].items == 0 {
 		in.runs = in.runs[:copy(in.runs, in.runs[1:])]
+	}
+	// Otherwise the next grant gives the memory back.
+	if in.overdrawn || in.reader == nil {
+		in.leaveLine()
+		in.account.hold(in.bytes.len + int(in.granted-in.arrived))
 	}
 	reader, tell := in.reader, in.creditDue()
 	in.mu.Unlock()
@@ -90,7 +117,7 @@ func (in *Inbox) Stats() InboxStats {
 // credit is the total that the current sender may reach. With no whole item to
 // take, it covers the rest of the current one, however large.
 func (in *Inbox) credit() uint64 {
-	room := max(in.size-in.bytes.len, 0)
+	room := min(max(in.size-in.bytes.len, 0), in.window+in.missing)
 	if in.stats.Waiting.Items == 0 {
 		room = max(room, in.missing)
 	}
@@ -103,16 +130,23 @@ func (in *Inbox) creditDue() bool {
 	if in.reader == nil || in.wantCredit {
 		return false
 	}
-	gain := in.credit() - in.granted
-	stuck := in.stats.Waiting.Items == 0 && in.granted < in.arrived+uint64(in.missing)
-	in.wantCredit = gain >= uint64(in.size/4) || stuck
+	needed := in.arrived + uint64(cmp.Or(in.missing, binary.MaxVarintLen64))
+	stuck := in.stats.Waiting.Items == 0 && in.granted < needed
+	in.wantCredit = stuck || in.credit() >= in.wanted+uint64(in.window/4) || in.freed >= in.window/4 && in.account != nil
 	return in.wantCredit
 }
 
 func (in *Inbox) grant() uint64 {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.granted, in.wantCredit = in.credit(), false
+	// Credit cannot be taken back, so an idle sender must not have a whole share.
+	in.window = min(in.size, in.account.Share()/2)
+	in.wanted, in.freed, in.wantCredit = in.credit(), 0, false
+	if in.account == nil {
+		in.granted = in.wanted
+	} else {
+		in.granted = in.afford(in.wanted)
+	}
 	return in.granted
 }
 
@@ -131,7 +165,11 @@ func (in *Inbox) detach() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.bytes.truncate(in.bytes.len - in.partial)
-	in.reader, in.partial, in.missing = nil, 0, 0
+	in.reader, in.partial, in.missing, in.granted = nil, 0, 0, in.arrived
+	if !in.overdrawn || in.stats.Waiting.Items == 0 {
+		in.leaveLine()
+	}
+	in.account.hold(in.bytes.len)
 }
 
 // put adds a frame's data, and reports whether a credit is due.

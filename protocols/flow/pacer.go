@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +21,7 @@ const (
 // Pacer keeps bulk data from building a queue anywhere on the way to a peer, so
 // that a vote on the same link does not wait. It learns each connection's
 // capacity from the timing of receipts, and follows it as it changes. A node
-// gives one Pacer to all its bulk streams, which then take turns.
+// gives one Pacer to all its bulk streams, which then take turns by weight.
 type Pacer struct {
 	mu    sync.Mutex
 	paths map[network.Conn]*path
@@ -37,7 +38,7 @@ func (p *Pacer) join(conn network.Conn) *path {
 	defer p.mu.Unlock()
 	shared := p.paths[conn]
 	if shared == nil {
-		shared = &path{pacer: p, turn: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+		shared = &path{pacer: p}
 		p.paths[conn] = shared
 		p.count.Add(1)
 	}
@@ -57,14 +58,21 @@ func (p *Pacer) leave(conn network.Conn) {
 // path runs one connection's window.
 type path struct {
 	pacer   *Pacer
-	writers int           // guarded by the Pacer's lock
-	turn    chan struct{} // held by the writer that goes next; waiters queue in order
-	freed   chan struct{}
+	writers int // guarded by the Pacer's lock
 
 	mu       sync.Mutex
 	window   window
 	inFlight int       // bytes whose receipt has been asked for
 	next     time.Time // when the pace allows another frame
+	line     []*turn   // the writers with something to send; the first goes next
+	clock    float64   // the highest due that has had its turn
+}
+
+// turn is one writer's place in a path's line, which is in the order of due.
+type turn struct {
+	weight float64
+	due    float64 // the bytes that it has sent, over its weight
+	wake   chan struct{}
 }
 
 // probe is a frame that asked for a receipt, with the frames before it that did not.
@@ -76,25 +84,30 @@ type probe struct {
 }
 
 // await waits until a frame of about want bytes may leave, and returns the size
-// that it may have. It returns 0 after done.
-func (p *path) await(want int, done <-chan struct{}) int {
-	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
-	case <-done:
-		return 0
-	}
+// that it may have. It returns 0 after done. The writer keeps its place in line
+// until it calls rest, or the others would overtake it while it writes.
+func (p *path) await(t *turn, want int, done <-chan struct{}) int {
 	for {
 		p.mu.Lock()
+		if !slices.Contains(p.line, t) {
+			t.due = max(t.due, p.clock) // a pause earns nothing
+			p.enter(t)
+		}
 		p.window.open(max(int(p.pacer.count.Load()), 1))
 		now, frame := time.Now(), p.window.frame()
 		early := p.next.Sub(now)
-		open := float64(p.inFlight) < p.window.size
+		open := p.line[0] == t && float64(p.inFlight) < p.window.size
 		if open && early <= paceSlack {
 			if oldest := now.Add(-paceSlack); p.next.Before(oldest) {
 				p.next = oldest
 			}
 			p.next = p.next.Add(p.window.spacing(min(want, frame)))
+			p.clock = t.due
+			t.due += float64(min(want, frame)) / t.weight
+			p.line = slices.Delete(p.line, 0, 1)
+			if p.enter(t); p.line[0] != t {
+				wait.Signal(p.line[0].wake)
+			}
 			p.mu.Unlock()
 			return frame
 		}
@@ -106,10 +119,34 @@ func (p *path) await(want int, done <-chan struct{}) int {
 		}
 		select {
 		case <-paced:
-		case <-p.freed:
+		case <-t.wake:
 		case <-done:
 			return 0
 		}
+	}
+}
+
+func (p *path) enter(t *turn) {
+	i := len(p.line)
+	for i > 0 && p.line[i-1].due > t.due {
+		i--
+	}
+	p.line = slices.Insert(p.line, i, t)
+}
+
+// rest takes a writer with nothing to send out of the line. p may be nil.
+func (p *path) rest(t *turn) {
+	if p != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.line = slices.DeleteFunc(p.line, func(other *turn) bool { return other == t })
+		p.wakeFirst()
+	}
+}
+
+func (p *path) wakeFirst() {
+	if len(p.line) > 0 {
+		wait.Signal(p.line[0].wake)
 	}
 }
 
@@ -137,6 +174,6 @@ func (p *path) settle(probes []probe, delay time.Duration) {
 	if rtt := now.Sub(sent) - delay; rtt >= 0 {
 		p.window.observe(now, sent, max(rtt, time.Microsecond), used)
 	}
+	p.wakeFirst()
 	p.mu.Unlock()
-	wait.Signal(p.freed)
 }

@@ -23,6 +23,7 @@ type uplink struct {
 	forward, back *fifo
 	pacer         *Pacer
 	readers       []*Reader
+	weight        int // of the next stream
 }
 
 func newUplink(t *testing.T, rate float64, delay time.Duration) *uplink {
@@ -34,7 +35,7 @@ var filler = make([]byte, 256<<10)
 // fill starts a stream that sends for ever, or while on is set.
 func (u *uplink) fill(conn network.Conn, on *atomic.Bool) {
 	writing, reading := newPipe(conn, u.forward, u.back)
-	w, r := open(u.t, writing, reading, WriterConfig{Pacer: u.pacer, Queue: Limits{16, 8 << 20}}, ReaderConfig{})
+	w, r := open(u.t, writing, reading, WriterConfig{Pacer: u.pacer, Weight: u.weight, Queue: Limits{16, 8 << 20}}, ReaderConfig{})
 	r.Note(nil) // it crosses the frame that times the path, and must not pass for its receipt
 	u.readers = append(u.readers, r)
 	go func() {
@@ -190,5 +191,18 @@ func TestStreamsOfOneConnectionTakeTurns(t *testing.T) {
 		}
 		rates := u.expect(2*time.Second, 16*ms, 45*mbit)
 		require.InEpsilon(t, slices.Max(rates), slices.Min(rates), 0.2)
+	})
+}
+
+func TestStreamsShareAConnectionByWeight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u, conn := newUplink(t, 50*mbit, 20*ms), &pipeConn{}
+		for _, u.weight = range []int{0, 3, 10} {
+			u.fill(conn, nil)
+		}
+		time.Sleep(2 * time.Second)
+		rates := u.expect(2*time.Second, 16*ms, 45*mbit)
+		require.InEpsilon(t, 3, rates[1]/rates[0], 0.1)
+		require.InEpsilon(t, 10, rates[2]/rates[0], 0.1)
 	})
 }

@@ -3,6 +3,8 @@ package flow
 import (
 	"encoding/binary"
 	"sync"
+	"time"
+	"unsafe"
 )
 
 // Item is one message or batch.
@@ -23,8 +25,16 @@ func (c Count) Add(other Count) Count {
 	return Count{c.Items + other.Items, c.Bytes + other.Bytes}
 }
 
+type entry struct {
+	Item
+	shared *Shared // nil if Data counts in the queue's own Account
+}
+
+// entrySize is what an item costs beside its data.
+const entrySize = int(unsafe.Sizeof(entry{}))
+
 type itemBlock struct {
-	items [63]Item
+	items [56]entry
 	next  *itemBlock
 }
 
@@ -38,11 +48,57 @@ type queue struct {
 	count       int
 	bytes       uint64
 
+	account *Account // nil without a Budget
+	held    int      // of the account, in steps of minShare so that few items touch it
+	shared  int      // the bytes that count elsewhere
+
 	started bool // the first item's length has been taken
 	offset  int  // how much of its data has been taken
 }
 
-func (q *queue) push(item Item) {
+// own is what the queue would hold of its Account with n more bytes.
+func (q *queue) own(n int) int {
+	return (int(q.bytes) - q.shared + q.count*entrySize + n + minShare - 1) / minShare * minShare
+}
+
+// afford finds room in the Budget for e. An empty queue may overdraw it, unless
+// another has, so that an item of any size can leave.
+func (q *queue) afford(e *entry) (ok bool) {
+	need := q.own(entrySize + len(e.Data))
+	if q.account == nil || need <= q.held {
+		e.shared = nil
+		return true
+	}
+	q.account.locked(func(p *pool) {
+		switch {
+		case e.shared != nil && e.shared.enter(p, int(q.bytes)):
+			ok, need = true, q.own(entrySize)
+			q.shared += len(e.Data)
+		case q.account.try(need, q.shared):
+			ok, e.shared = true, nil
+		case q.count == 0 && !p.overdrawn():
+			ok, e.shared = true, nil
+			q.account.force(need)
+		case q.count == 0:
+			p.starvedAt = time.Now()
+		}
+		if ok {
+			q.held = need
+			q.account.set(need)
+		}
+	})
+	return ok
+}
+
+// drop empties the queue for good.
+func (q *queue) drop() {
+	for q.count > 0 {
+		q.pop()
+	}
+	q.account.Close()
+}
+
+func (q *queue) push(item entry) {
 	if q.last == nil || q.tail == len(q.last.items) {
 		block := itemBlocks.Get().(*itemBlock)
 		if q.last == nil {
@@ -61,7 +117,11 @@ func (q *queue) push(item Item) {
 func (q *queue) pop() {
 	block := q.first
 	q.bytes -= uint64(len(block.items[q.head].Data))
-	block.items[q.head].Data = nil
+	if shared := block.items[q.head].shared; shared != nil {
+		q.shared -= len(shared.data)
+		shared.leave(q.account.pool)
+	}
+	block.items[q.head] = entry{}
 	q.head++
 	q.count--
 	q.started, q.offset = false, 0
@@ -107,6 +167,10 @@ func (q *queue) take(buf []byte, position *Prefix) (n int) {
 		}
 		*position = item.Prefix
 		q.pop()
+	}
+	if own := q.own(0); own < q.held {
+		q.held = own
+		q.account.hold(own)
 	}
 	return n
 }

@@ -32,6 +32,8 @@ type ReaderConfig struct {
 	MaxItem int
 	// Buffer is the size of the Reader's own Inbox (0: DefaultBuffer).
 	Buffer int
+	// Budget bounds that Inbox together with all others, while the stream lasts.
+	Budget *Budget
 	// Inbox, if set, takes the place of the Reader's own. Its items are then
 	// read with Take, which returns Tag with each, and not with Next.
 	Inbox *Inbox
@@ -65,13 +67,24 @@ func NewReader(s network.Stream, cfg ReaderConfig) (*Reader, error) {
 	r.init(r.writeSignals)
 	if cfg.Inbox == nil {
 		r.ready = make(chan struct{}, 1)
-		r.cfg.Inbox = NewInbox(cfg.Buffer, func() { wait.Signal(r.ready) })
+		group := &InboxGroup{}
+		if cfg.Budget != nil {
+			group = &cfg.Budget.readers
+		}
+		r.cfg.Inbox = group.NewInbox(cfg.Buffer, func() { wait.Signal(r.ready) })
 	}
 	if err := r.open(s); err != nil {
 		_ = s.Reset()
+		r.closeOwnInbox()
 		return nil, err
 	}
 	return r, nil
+}
+
+func (r *Reader) closeOwnInbox() {
+	if r.ready != nil {
+		r.cfg.Inbox.Close()
+	}
 }
 
 func (r *Reader) open(s network.Stream) (err error) {
@@ -146,8 +159,9 @@ func (r *Reader) readFrames() {
 	for err == nil {
 		err = r.readFrame(in)
 	}
+	r.fail(err) // first, so that no signal is built from the detached inbox
 	r.cfg.Inbox.detach()
-	r.fail(err)
+	r.closeOwnInbox()
 	if r.lazy != nil {
 		r.lazy.Stop()
 	}
@@ -240,6 +254,7 @@ func (r *Reader) writeSignals() {
 			return
 		}
 		signal := signalOf(r.receiver.Report(), r.cfg.Inbox.grant())
+		r.watch(r.cfg.Inbox)
 		if !r.askedAt.IsZero() {
 			signal.DelayMicros = new(uint64(time.Since(r.askedAt).Microseconds()))
 		}

@@ -1,11 +1,14 @@
 package flow
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/protocols/flow/internal/pb"
@@ -27,6 +30,11 @@ type WriterConfig struct {
 	// Pacer holds the stream to what its path can carry. With nil, items leave
 	// at once, which suits small and urgent ones.
 	Pacer *Pacer
+	// Weight is the stream's part of a paced connection, against that of other
+	// streams with something to send (0: 1).
+	Weight int
+	// Budget bounds the queue together with all others.
+	Budget *Budget
 	// Queue bounds the items that wait. An empty queue takes one item of any
 	// size, so the zero value holds one at a time.
 	Queue Limits
@@ -47,12 +55,13 @@ type Writer struct {
 	queue  queue
 	queued Prefix // the position after the last accepted item
 	stats  WriterStats
+	length uint64 // of all accepted items on the wire
 
 	stopped bool
-	dropped bool // the stream ended with items in the queue
 
 	sender  *Sender // nil until Start
 	path    *path   // nil when unpaced
+	turn    turn
 	credit  uint64
 	total   uint64 // data bytes sent
 	unasked Limits // sent since the last request for a receipt
@@ -79,6 +88,7 @@ func NewWriter(s network.Stream, cfg WriterConfig) (*Writer, error) {
 func PrepareWriter(cfg WriterConfig) *Writer {
 	w := &Writer{cfg: cfg, queued: cfg.Verified}
 	w.init(w.writeFrames)
+	w.queue.account, w.drop = cfg.Budget.Open(Queues), w.queue.drop
 	return w
 }
 
@@ -95,9 +105,15 @@ func (w *Writer) Start(s network.Stream) error {
 }
 
 func (w *Writer) start(s network.Stream) error {
+	w.mu.Lock()
+	w.opening = s
+	w.mu.Unlock()
+	if err := w.Err(); err != nil {
+		return err
+	}
 	var opening pb.Signal
 	if err := frame.Read(s, &opening, maxSignal); err != nil {
-		return fmt.Errorf("flow: no opening report: %w", err)
+		return cmp.Or(w.Err(), fmt.Errorf("flow: no opening report: %w", err))
 	}
 	report, err := reportOf(&opening, w.cfg.Scope, w.cfg.Verified)
 	if err != nil {
@@ -126,6 +142,7 @@ func (w *Writer) start(s network.Stream) error {
 	}
 	w.stream, w.sender, w.credit = s, sender, opening.Credit
 	if w.cfg.Pacer != nil {
+		w.turn = turn{weight: float64(max(w.cfg.Weight, 1)), wake: make(chan struct{}, 1)}
 		w.path, w.untimed = w.cfg.Pacer.join(s.Conn()), true
 	}
 	w.workers.Go(w.readSignals)
@@ -137,34 +154,66 @@ func (w *Writer) start(s network.Stream) error {
 // check. It never blocks: a full queue gives ErrCapacity.
 func (w *Writer) TrySend(data []byte) error {
 	w.mu.Lock()
-	err := w.accept(Item{Prefix{Seq: w.queued.Seq + 1}, data})
+	err := w.accept(entry{Item: w.following(data)})
 	w.mu.Unlock()
 	return err
 }
 
-// Send queues an item, and waits for room if it must.
-func (w *Writer) Send(ctx context.Context, item Item) error {
+// TrySendShared is TrySend for data that other Writers queue too.
+func (w *Writer) TrySendShared(shared *Shared) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err := w.await(ctx, func() bool { return w.fits(item.Data) }); err != nil {
-		return err
-	}
-	if !item.Prefix.follows(w.queued) {
-		return ErrHistory
-	}
-	return w.accept(item)
+	return w.accept(entry{w.following(shared.data), shared})
 }
 
-// Flush waits until a receipt covers all that is queued.
+// SendWait is TrySend that waits for room.
+func (w *Writer) SendWait(ctx context.Context, data []byte) error {
+	return w.whenRoom(ctx, data, func() error { return w.accept(entry{Item: w.following(data)}) })
+}
+
+// Send queues an item, and waits for room if it must.
+func (w *Writer) Send(ctx context.Context, item Item) error {
+	return w.whenRoom(ctx, item.Data, func() error {
+		if !item.Prefix.follows(w.queued) {
+			return ErrHistory
+		}
+		return w.accept(entry{Item: item})
+	})
+}
+
+func (w *Writer) following(data []byte) Item { return Item{Prefix{Seq: w.queued.Seq + 1}, data} }
+
+// whenRoom calls accept, under mu, until it finds room in the queue and in the Budget.
+func (w *Writer) whenRoom(ctx context.Context, data []byte, accept func() error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for {
+		if err := w.await(ctx, func() bool { return w.stopped || w.fits(data) }); err != nil {
+			return err
+		}
+		if err := accept(); !errors.Is(err, ErrCapacity) {
+			return err
+		}
+		// Any stream may free memory, so its own is not all that this one waits for.
+		retry, cancel := context.WithTimeout(ctx, retryDelay)
+		before := w.queue.count
+		_ = w.await(retry, func() bool { return w.stopped || w.queue.count < before })
+		cancel()
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+}
+
+// Flush waits until a receipt covers all that was queued before the call.
 func (w *Writer) Flush(ctx context.Context) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.flushes++
 	defer func() { w.flushes-- }()
 	w.kick()
-	return w.await(ctx, func() bool {
-		return w.queue.count == 0 && !w.dropped && (w.sender == nil || w.sender.Report().ReceivedBytes == w.total)
-	})
+	length := w.length
+	return w.await(ctx, func() bool { return length == 0 || w.sender != nil && w.sender.Report().ReceivedBytes >= length })
 }
 
 // Sent returns the position up to which items have been handed to the stream.
@@ -184,6 +233,7 @@ func (w *Writer) Stop() uint64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stopped = true
+	w.changed.Notify()
 	if w.sender == nil {
 		return w.queued.Seq - w.cfg.Verified.Seq
 	}
@@ -203,18 +253,20 @@ func (w *Writer) fits(data []byte) bool {
 	return q.count == 0 || q.count < limit.Operations && q.bytes+uint64(len(data)) <= limit.Bytes
 }
 
-func (w *Writer) accept(item Item) error {
+func (w *Writer) accept(item entry) error {
 	if w.err != nil {
 		return w.err
 	}
 	if w.stopped {
 		return ErrClosed
 	}
-	if !w.fits(item.Data) {
+	if !w.fits(item.Data) || !w.queue.afford(&item) {
 		return ErrCapacity
 	}
 	w.queue.push(item)
 	w.queued = item.Prefix
+	w.length += uint64(protowire.SizeBytes(len(item.Data)))
+	w.watch(w)
 	w.stats.Accepted.Items++
 	w.stats.Accepted.Bytes += uint64(len(item.Data))
 	// Behind other items, the pump runs or waits for a signal that restarts it.
@@ -222,6 +274,14 @@ func (w *Writer) accept(item Item) error {
 		w.kick()
 	}
 	return nil
+}
+
+// holding is the Writer's part in end.watch: a queue beyond its share must drain.
+func (w *Writer) holding() (a *Account, progress uint64) {
+	if int(w.queue.bytes) <= w.queue.account.Share() {
+		return nil, 0
+	}
+	return w.queue.account, w.total
 }
 
 // await releases mu until ready holds.

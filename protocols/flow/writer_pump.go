@@ -19,6 +19,7 @@ func (w *Writer) writeFrames() {
 		w.mu.Lock()
 		room, ok := w.awaitWork()
 		if !ok {
+			w.path.rest(&w.turn)
 			w.pumping = false
 			w.mu.Unlock()
 			return
@@ -27,7 +28,7 @@ func (w *Writer) writeFrames() {
 		if w.path != nil && w.note == nil && room > 0 {
 			want := min(uint64(room), w.queue.waiting())
 			w.mu.Unlock()
-			grant = w.path.await(int(want), w.done)
+			grant = w.path.await(&w.turn, int(want), w.done)
 			w.mu.Lock()
 			if w.err != nil {
 				w.mu.Unlock()
@@ -37,6 +38,9 @@ func (w *Writer) writeFrames() {
 		}
 		buf := frameBuffers.Get().(*frameBuffer)
 		wire, err := w.nextFrame(buf, room, grant)
+		if w.path != nil && w.room() == 0 {
+			w.path.rest(&w.turn)
+		}
 		w.mu.Unlock()
 		if err == nil {
 			_, err = w.stream.Write(wire)
@@ -143,8 +147,7 @@ func (w *Writer) readSignals() {
 		w.path.settle(w.probes, unknownDelay)
 		w.cfg.Pacer.leave(w.stream.Conn())
 	}
-	w.dropped = w.queue.count > 0
-	w.queue, w.probes = queue{}, nil
+	w.probes = nil
 }
 
 func (w *Writer) observe(signal *pb.Signal) error {

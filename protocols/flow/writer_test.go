@@ -134,3 +134,36 @@ func FuzzWriter(f *testing.F) {
 		})
 	})
 }
+
+func TestOneQueueAtATimeMayOverdrawAndNotForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg, large := WriterConfig{Budget: NewBudget(1 << 20), Queue: Limits{10, 8 << 20}}, make([]byte, 1<<20)
+		stuck := PrepareWriter(cfg)
+		require.NoError(t, stuck.TrySend(large))
+		time.Sleep(3 * patience)
+		require.NoError(t, stuck.Err(), "nobody needs the memory")
+
+		writing, reading := plainPipe()
+		w, r := open(t, writing, reading, cfg, ReaderConfig{})
+		require.ErrorIs(t, w.TrySend(large), ErrCapacity)
+		require.NoError(t, w.TrySend([]byte("a vote fits in the share")))
+		began := time.Now()
+		require.NoError(t, w.SendWait(t.Context(), large))
+		require.LessOrEqual(t, time.Since(began), patience+retryDelay)
+		require.ErrorIs(t, stuck.Err(), ErrStalled)
+		require.NoError(t, w.Flush(t.Context()))
+		require.Greater(t, r.Progress(), uint64(len(large)))
+		require.Zero(t, cfg.Budget.Used(Queues))
+	})
+}
+
+func TestFlushDoesNotWaitForLaterItems(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		writing, reading := plainPipe()
+		w, _ := open(t, writing, reading, WriterConfig{Queue: Limits{10, 1 << 20}}, ReaderConfig{Buffer: 100})
+		require.NoError(t, w.TrySend(make([]byte, 50)))
+		time.AfterFunc(ms/2, func() { _ = w.TrySend(make([]byte, 500)) })
+		require.NoError(t, w.Flush(t.Context()))
+		require.EqualValues(t, 1, w.Stop())
+	})
+}
