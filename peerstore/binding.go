@@ -2,6 +2,7 @@ package peerstore
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"time"
@@ -49,8 +50,13 @@ type Binding struct {
 // its serial. An empty id makes a revocation. Where a higher serial may exist,
 // fill in a Binding with Store.NextSerial and call Sign.
 func Bind(signer Signer, network string, id peer.ID) (*Binding, error) {
+	return BindContext(context.Background(), signer, network, id)
+}
+
+// BindContext is Bind, with a context for a ContextSigner.
+func BindContext(ctx context.Context, signer Signer, network string, id peer.ID) (*Binding, error) {
 	b := &Binding{Network: network, Validator: signer.Key(), Peer: id, Serial: above(0, time.Now())}
-	if err := b.Sign(signer); err != nil {
+	if err := b.SignContext(ctx, signer); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -118,7 +124,10 @@ func appendField(out []byte, field string) []byte {
 
 // Sign sets the signature, and Validator if that is zero. It verifies the
 // result, so a signer that hashes or encodes another way fails here.
-func (b *Binding) Sign(signer Signer) error {
+func (b *Binding) Sign(signer Signer) error { return b.SignContext(context.Background(), signer) }
+
+// SignContext is Sign, with a context for a ContextSigner.
+func (b *Binding) SignContext(ctx context.Context, signer Signer) error {
 	signed := *b
 	if signed.Validator.IsZero() {
 		signed.Validator = signer.Key()
@@ -130,7 +139,7 @@ func (b *Binding) Sign(signer Signer) error {
 		return err
 	}
 	var err error
-	if signed.Signature, err = signer.Sign(signed.SignedBytes()); err != nil {
+	if signed.Signature, err = sign(ctx, signer, signed.SignedBytes()); err != nil {
 		return fmt.Errorf("sign binding: %w", err)
 	}
 	if err := signed.Verify(); err != nil {

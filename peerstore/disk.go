@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -37,6 +38,10 @@ func hashSet(set []Validator) (sum setHash) {
 	h := sha256.New()
 	for _, v := range set {
 		h.Write(appendField(appendField(appendField(nil, v.Key.String()), v.Name), string(v.Peer)))
+		// No field is 0xffff bytes long, so this reads as nothing else.
+		if v.Weight != 0 {
+			h.Write(binary.BigEndian.AppendUint64([]byte{0xff, 0xff}, v.Weight))
+		}
 	}
 	return setHash(h.Sum(nil))
 }
@@ -87,7 +92,7 @@ func (s *Store) save() error {
 
 func (s *Store) snapshot() *pb.State {
 	stored := func(v Validator) *pb.Member {
-		return &pb.Member{Key: v.Key.String(), Name: v.Name, Pin: []byte(v.Peer)}
+		return &pb.Member{Key: v.Key.String(), Name: v.Name, Pin: []byte(v.Peer), Weight: v.Weight}
 	}
 	state := &pb.State{Network: s.Network(), Sequence: s.own.sequence}
 	if s.replaced != nil {
@@ -239,7 +244,7 @@ func readMembers(stored []*pb.Member) ([]member, error) {
 		if err != nil {
 			return nil, err
 		}
-		members[i] = member{Validator: Validator{Key: key, Name: m.Name, Peer: peer.ID(m.Pin)}, until: time.UnixMilli(m.Until)}
+		members[i] = member{Validator: Validator{Key: key, Name: m.Name, Peer: peer.ID(m.Pin), Weight: m.Weight}, until: time.UnixMilli(m.Until)}
 	}
 	return members, nil
 }

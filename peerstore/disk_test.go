@@ -2,6 +2,7 @@ package peerstore
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"os"
 	"path/filepath"
 	"testing"
@@ -121,7 +122,14 @@ func TestWhichSetIsInForceAfterARestart(t *testing.T) {
 	restart(edited, edited, false)
 
 	require.NoError(t, s.SetValidators(nil))
-	restart(edited, []Validator{}, false)
+	require.Contains(t, warnings(s), "empty")
+	restart(edited, []Validator{}, true)
+
+	// Weights alone make another set, and outlive a restart.
+	weighted := []Validator{{Key: edited[0].Key, Weight: 7}}
+	require.NoError(t, s.SetValidators(weighted))
+	restart(edited, weighted, false)
+	require.EqualValues(t, 7, entryOf(t, s, edited[0].Key).EffectiveWeight())
 }
 
 func TestARestartNeitherEndsNorExtendsGrace(t *testing.T) {
@@ -200,4 +208,9 @@ func FuzzState(f *testing.F) {
 			require.Len(t, second.reg.Entries(now.Add(time.Hour)), len(first.Validators()))
 		}
 	})
+}
+
+func TestASetWithoutWeightsHashesAsItsFieldsAlone(t *testing.T) {
+	set := []Validator{{Key: must(ParseKey("x:01")), Name: "a"}}
+	require.EqualValues(t, sha256.Sum256([]byte("\x00\x04x:01\x00\x01a\x00\x00")), hashSet(set))
 }

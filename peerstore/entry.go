@@ -37,6 +37,8 @@ func (s State) String() string {
 type Entry struct {
 	Key  Key
 	Name string
+	// Weight is the one that the set gives, or 0. See EffectiveWeight.
+	Weight uint64
 	// Peer is set if State is Unverified or Verified, and for an expired binding.
 	Peer peer.ID
 	// Addrs come from Peer's card. They are shared: do not change them.
@@ -51,6 +53,15 @@ type Entry struct {
 	State  State
 	// Reason says why State is not Verified, in one line that is safe to print.
 	Reason string
+}
+
+// EffectiveWeight is what the validator counts for in a share of the set: its
+// weight, 1 if it has none, and 0 once it is leaving.
+func (e Entry) EffectiveWeight() uint64 {
+	if e.Leaving {
+		return 0
+	}
+	return max(1, e.Weight)
 }
 
 // Entries returns the set in its order, then the keys in grace, as of now.
@@ -87,7 +98,7 @@ func (r *Registry) entries(now time.Time) ([]Entry, map[peer.ID]int) {
 
 // resolve looks at one member alone, so an unclaimed pin may still collide.
 func (r *Registry) resolve(m *member, now time.Time) Entry {
-	e := Entry{Key: m.Key, Name: m.Name, Peer: m.Peer, Pinned: m.Peer != "", Leaving: !m.until.IsZero()}
+	e := Entry{Key: m.Key, Name: m.Name, Weight: m.Weight, Peer: m.Peer, Pinned: m.Peer != "", Leaving: !m.until.IsZero()}
 	b := r.bindings[m.Key]
 	switch {
 	case e.Pinned:

@@ -126,6 +126,36 @@ func (k *Key) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// AppendBinary appends the length of the scheme's name in one byte, that name,
+// and the public key. The zero Key adds nothing. The error is always nil.
+func (k Key) AppendBinary(b []byte) ([]byte, error) {
+	if k.IsZero() {
+		return b, nil
+	}
+	d := k.data()
+	return append(append(append(b, byte(len(d.scheme))), d.scheme...), d.public...), nil
+}
+
+// MarshalBinary returns what AppendBinary appends.
+func (k Key) MarshalBinary() ([]byte, error) { return k.AppendBinary(nil) }
+
+// UnmarshalBinary reads what MarshalBinary wrote, and checks it as NewKey does.
+func (k *Key) UnmarshalBinary(data []byte) error {
+	if len(data) == 0 {
+		*k = Key{}
+		return nil
+	}
+	end := 1 + int(data[0])
+	if end > len(data) {
+		return fmt.Errorf("%w: it is cut short", ErrInvalidKey)
+	}
+	parsed, err := NewKey(string(data[1:end]), data[end:])
+	if err == nil {
+		*k = parsed
+	}
+	return err
+}
+
 // Verify checks that sig is this key's signature of msg. Its error matches
 // ErrBadSignature or ErrUnknownScheme.
 func (k Key) Verify(msg, sig []byte) error {

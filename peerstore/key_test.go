@@ -61,3 +61,17 @@ func FuzzParseKey(f *testing.F) {
 		require.True(t, key == must(ParseKey(key.String())))
 	})
 }
+
+func TestAKeyHasOneBinaryForm(t *testing.T) {
+	require.Equal(t, "\x01x\x01\x02", string(must(must(ParseKey("x:0102")).MarshalBinary())))
+	got := newSigner().Key()
+	for _, key := range []Key{{}, newSigner().Key(), must(GenerateKey(Secp256k1)).Key()} {
+		require.NoError(t, got.UnmarshalBinary(must(key.MarshalBinary())))
+		require.Equal(t, key, got)
+	}
+	whole, before := must(newSigner().Key().MarshalBinary()), got
+	for end := 1; end < len(whole); end++ {
+		require.ErrorIs(t, got.UnmarshalBinary(whole[:end]), ErrInvalidKey)
+	}
+	require.Equal(t, before, got)
+}

@@ -43,7 +43,7 @@ func (blsScheme) Verify(public, msg, sig []byte) error {
 		[]int{1, -1},
 	)
 	if !quotient.IsIdentity() {
-		return ErrBadSignature
+		return errors.New("it must use the POP ciphersuite, as Ethereum does; CometBFT's signer uses NUL, so sign with its key file, or pin the key")
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+
 	"github.com/cloudflare/circl/ecc/bls12381"
 	"github.com/stretchr/testify/require"
 
@@ -56,4 +57,17 @@ func TestBLSMatchesEthereumVectors(t *testing.T) {
 	require.Equal(t, one.Key(), uncompressed)
 	_, err = peerstore.ParseKey("bls12381:c0" + strings.Repeat("00", 47))
 	require.ErrorIs(t, err, peerstore.ErrInvalidKey, "the identity")
+}
+
+func TestAFailedBLSSignatureNamesTheCiphersuites(t *testing.T) {
+	key, err := peerstore.GenerateKey(peerstore.BLS12381)
+	require.NoError(t, err)
+	var secret bls12381.Scalar
+	require.NoError(t, secret.UnmarshalBinary(key.Secret()))
+	var sig bls12381.G2
+	sig.Hash([]byte("vote"), []byte("BLS_SIG_BLS12381G2_XMD:SHA-256_SSWU_RO_NUL_"))
+	sig.ScalarMult(&secret, &sig)
+	err = key.Key().Verify([]byte("vote"), sig.BytesCompressed())
+	require.ErrorIs(t, err, peerstore.ErrBadSignature)
+	require.Regexp(t, "POP.*CometBFT.*NUL", err.Error())
 }

@@ -2,7 +2,10 @@ package peerstore
 
 import (
 	"crypto/ed25519"
+	"errors"
 	"fmt"
+
+	"github.com/oasisprotocol/curve25519-voi/curve"
 )
 
 // ed25519Scheme is pure Ed25519 (RFC 8032). Its secret is the 32-byte seed.
@@ -10,8 +13,16 @@ type ed25519Scheme struct{}
 
 func (ed25519Scheme) Name() string { return Ed25519 }
 
+// ParsePublic takes bytes that are no point: they verify nothing, and can be pinned.
 func (ed25519Scheme) ParsePublic(public []byte) ([]byte, error) {
-	return public, checkSize("the public key", public, ed25519.PublicKeySize)
+	if err := checkSize("the public key", public, ed25519.PublicKeySize); err != nil {
+		return nil, err
+	}
+	point, err := curve.NewEdwardsPoint().SetCompressedY((*curve.CompressedEdwardsY)(public))
+	if err == nil && point.IsSmallOrder() {
+		return nil, errors.New("the public key is a point of small order, for which anybody can sign")
+	}
+	return public, nil
 }
 
 func (ed25519Scheme) Verify(public, msg, sig []byte) error {

@@ -2,6 +2,7 @@ package peerstore
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"strings"
 )
@@ -13,6 +14,24 @@ type Signer interface {
 	Key() Key
 	// Sign signs the whole of msg as the key's scheme prescribes.
 	Sign(msg []byte) ([]byte, error)
+}
+
+// ContextSigner is a Signer whose work can be cancelled, as a remote one's can.
+// BindContext, Binding.SignContext and node.New call it in place of Sign.
+type ContextSigner interface {
+	Signer
+	// SignContext is Sign, and gives up when ctx ends.
+	SignContext(ctx context.Context, msg []byte) ([]byte, error)
+}
+
+func sign(ctx context.Context, signer Signer, msg []byte) ([]byte, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if remote, ok := signer.(ContextSigner); ok {
+		return remote.SignContext(ctx, msg)
+	}
+	return signer.Sign(msg)
 }
 
 // PrivateKey is a Signer that holds its secret in memory.

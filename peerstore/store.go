@@ -160,10 +160,15 @@ func (s *Store) update(f func(now time.Time) error) error {
 // SetValidators replaces the validator set on this node, and returns once that
 // is synced. The replacement outlives restarts and edits of the configured set,
 // until the two are equal again. If only the save fails, the set is in force.
+//
+// An empty set ends every peering, so it is logged and shows in View.Warnings.
 func (s *Store) SetValidators(set []Validator) error {
 	return s.update(func(now time.Time) error {
 		if err := s.reg.SetValidators(set, now); err != nil {
 			return err
+		}
+		if len(set) == 0 {
+			log.Warn(emptiedWarning)
 		}
 		s.replaced = nil
 		if hashSet(set) != s.configured {

@@ -11,6 +11,7 @@ func TestCheckValidators(t *testing.T) {
 	require.NoError(t, CheckValidators(nil))
 	require.NoError(t, CheckValidators([]Validator{{Key: a, Peer: id}, {Key: b, Peer: id}}))
 	for cause, set := range map[string][]Validator{
+		"divide them":   {{Key: a, Weight: MaxTotalWeight}, {Key: b}},
 		"no key":        {{Name: "a"}},
 		"1 and 3":       {{Key: a}, {Key: b}, {Key: a}},
 		"not a peer ID": {{Key: a, Peer: "text"}},

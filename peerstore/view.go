@@ -15,6 +15,8 @@ const (
 	maxSleep = time.Minute
 )
 
+const emptiedWarning = "the validator set was replaced by an empty one, so this node peers with no validator: set the validators again"
+
 var errNoClaim = fmt.Errorf("%w: this node claims no validator key: run foggara bind", ErrNoBinding)
 
 // Self is this node's own status as a validator.
@@ -135,6 +137,9 @@ func (s *Store) warnings(v *View, now time.Time) (out []string) {
 	}
 	if s.replaced != nil && s.replaced.base != s.configured {
 		out = append(out, "the configured validator set has changed, but one set at run time is in force: run foggara validators set with the one you want")
+	}
+	if s.replaced != nil && len(s.replaced.set) == 0 {
+		out = append(out, emptiedWarning)
 	}
 	if s.saveErr != nil {
 		out = append(out, s.saveErr.Error())

@@ -16,6 +16,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
+// ErrNotText is returned by Decode.
+var ErrNotText = errors.New("the file is not UTF-8 text: save it as UTF-8")
+
 // Clean returns s as one line that a terminal or a log shows literally:
 // whatever is not printable becomes a Go escape.
 func Clean(s string) string {
@@ -44,12 +47,22 @@ func ReadFile(path string, limit int) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, int64(limit)+1))
 }
 
-// Decode returns a text file as UTF-8 with LF line ends and no byte order
-// mark. It reads UTF-16 when a mark says so.
+// NewReader reads a text file as UTF-8 with no byte order mark. It takes
+// UTF-16 when a mark says so, and fails with encoding.ErrInvalidUTF8 on anything else.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(encoding.UTF8Validator))
+}
+
+// Decode returns what NewReader reads, with LF line ends.
 func Decode(b []byte) ([]byte, error) {
-	b, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), b)
+	b, err := io.ReadAll(NewReader(bytes.NewReader(b)))
 	if err != nil {
-		return nil, errors.New("the file is not UTF-8 text: save it as UTF-8")
+		return nil, ErrNotText
 	}
-	return bytes.ReplaceAll(bytes.ReplaceAll(b, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n")), nil
+	return UnixLines(b), nil
+}
+
+// UnixLines returns b with LF line ends.
+func UnixLines(b []byte) []byte {
+	return bytes.ReplaceAll(bytes.ReplaceAll(b, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 }

@@ -10,6 +10,13 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
+// The decoder looks for each key among those that it has seen, so these bound its time.
+const (
+	maxValues    = 40_000 // keys, tables and elements of lists
+	maxTableKeys = 1024
+	maxPathSize  = 256 // bytes, which also bounds the nesting
+)
+
 // indexer walks a document before it is decoded, and stops at the first key
 // that has no place. The decoder's strict mode takes quadratic time for that.
 type indexer struct {
@@ -17,6 +24,8 @@ type indexer struct {
 	root     reflect.Type
 	newlines []int          // offsets, ascending
 	arrays   map[string]int // how many tables each array of tables has so far
+	keys     map[string]int // how many keys each table has so far
+	seen     map[string]bool
 }
 
 // place is where a value stands: its path for File, and that path's keys as written.
@@ -28,7 +37,7 @@ type place struct {
 
 // index records the line of every key and array element. It leaves bad syntax to the decoder.
 func (f *File) index(data []byte, root reflect.Type) (err error) {
-	x := indexer{file: f, root: root, arrays: map[string]int{}}
+	x := indexer{file: f, root: root, arrays: map[string]int{}, keys: map[string]int{}, seen: map[string]bool{}}
 	for i, b := range data {
 		if b == '\n' {
 			x.newlines = append(x.newlines, i)
@@ -43,9 +52,10 @@ func (f *File) index(data []byte, root reflect.Type) (err error) {
 			err = x.keyValue(table, n)
 			continue
 		}
-		if table, err = x.descend(place{}, n); n.Kind == unstable.ArrayTable {
+		if table, err = x.descend(place{}, n); err == nil && n.Kind == unstable.ArrayTable {
 			x.arrays[table.path]++
 			table.path = join(table.path, strconv.Itoa(x.arrays[table.path]-1))
+			err = x.count(table)
 		}
 		f.lines[table.path] = table.line
 	}
@@ -58,13 +68,33 @@ func (x *indexer) descend(at place, n *unstable.Node) (place, error) {
 		if count := x.arrays[at.path]; count > 0 {
 			at.path = join(at.path, strconv.Itoa(count-1))
 		}
-		part := string(parts.Node().Data)
+		table, part := at.path, string(parts.Node().Data)
 		at = place{join(at.path, strings.ToLower(part)), append(slices.Clip(at.key), part), x.line(parts.Node())}
 		if err := checkKey(x.root, at.key); err != nil {
 			return at, x.file.at(at.line, err)
 		}
+		if !x.seen[at.path] {
+			x.keys[table]++
+		}
+		if x.keys[table] > maxTableKeys {
+			return at, x.file.at(at.line, fmt.Errorf("a table has more than %d keys: check that it is the right file", maxTableKeys))
+		}
+		if err := x.count(at); err != nil {
+			return at, err
+		}
 	}
 	return at, nil
+}
+
+// count refuses the value that makes a file too large or too deep.
+func (x *indexer) count(at place) error {
+	switch x.seen[at.path] = true; {
+	case len(x.seen) > maxValues:
+		return x.file.at(at.line, fmt.Errorf("the file has more than %d values: check that it is the right file", maxValues))
+	case len(at.path) > maxPathSize:
+		return x.file.at(at.line, fmt.Errorf("a key is longer than %d bytes, or nested too deeply", maxPathSize))
+	}
+	return nil
 }
 
 func (x *indexer) keyValue(table place, n *unstable.Node) error {
@@ -93,7 +123,7 @@ func (x *indexer) value(at place, n *unstable.Node) (err error) {
 		}
 		if child.Kind == unstable.KeyValue {
 			err = x.keyValue(at, child)
-		} else {
+		} else if err = x.count(element); err == nil {
 			err = x.value(element, child)
 		}
 	}

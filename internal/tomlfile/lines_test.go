@@ -1,6 +1,7 @@
 package tomlfile
 
 import (
+	"fmt"
 	"io/fs"
 	"strings"
 	"testing"
@@ -21,5 +22,22 @@ func TestEveryValueHasItsLine(t *testing.T) {
 		err = f.Errorf("tags.1", "bad \x1b[0m\n: %w", fs.ErrInvalid)
 		require.EqualError(t, err, `f.toml:4: bad \x1b[0m\n: invalid argument`)
 		require.ErrorIs(t, err, fs.ErrInvalid)
+	}
+}
+
+func TestAFileIsRefusedAtTheValueThatPassesALimit(t *testing.T) {
+	var keys strings.Builder
+	for i := range 100_000 {
+		fmt.Fprintf(&keys, "key%d = 1\n", i)
+	}
+	_, err := Decode("f.toml", []byte(keys.String()), &document{})
+	require.ErrorContains(t, err, `f.toml:1: unknown key "key0"`)
+	for data, want := range map[string]string{
+		keys.String():                                 "f.toml:1025: a table has more than 1024 keys",
+		strings.Repeat("[[a]]\n", 100_000):            "f.toml:40000: the file has more than 40000 values",
+		"a = [" + strings.Repeat("1,", 100_000) + "]": "more than 40000 values",
+		strings.Repeat("a.", 100_000) + "a = 1":       "nested too deeply",
+	} {
+		require.ErrorContains(t, Check("f.toml", []byte(data)), want)
 	}
 }

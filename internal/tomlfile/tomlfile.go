@@ -58,6 +58,13 @@ func Decode(name string, data []byte, v any) (*File, error) {
 	return f, nil
 }
 
+// Check refuses what Decode would refuse of any type, so that data can be given
+// to the library's own decoder. An error may quote a key, and never a value.
+func Check(name string, data []byte) error {
+	f := &File{name: text.Clean(name), lines: map[string]int{}}
+	return f.index(data, reflect.TypeFor[any]())
+}
+
 // Errorf returns an error placed at a value. Its path is lower-case keys and
 // array indexes joined by dots, as in "validators.2.key". A value that the file
 // lacks is placed at the nearest table around it.

@@ -23,6 +23,9 @@ func parseBare(file, scheme string) (*contents, error) {
 	}
 	value := strings.Trim(strings.Join(words, ""), `"'`)
 
+	if key, err := keytext.FromBech32(value); err == nil && !key.Private {
+		return &contents{format: "bech32", scheme: key.Scheme, publics: [][]byte{key.Bytes}}, nil
+	}
 	// scheme:hex is how Foggara writes a public key, and never a secret.
 	if prefix, digits, ok := strings.Cut(value, ":"); ok {
 		readings := keytext.Readings(digits)
@@ -49,13 +52,14 @@ func parseValue(reading keytext.Reading, scheme string) (*contents, error) {
 	case len(b) == secretSize && !isHex:
 		// Tools print public keys this way, and taking one for a secret would go unnoticed.
 		return nil, malformed("32 bytes of %s may be a public key or a secret: write the one as scheme:hex, the other as hex", format)
-	case len(b) == secretSize && scheme == "":
-		return nil, fmt.Errorf("%w (%s)", ErrNeedScheme, strings.Join(peerstore.Schemes(), ", "))
 	case len(b) == secretSize:
-		return &contents{format: format, scheme: scheme, secret: b}, nil
+		return bareSecret(format, scheme, b)
 	}
 	if found, err := parseBinary(b, format); !errors.Is(err, errOtherKind) {
 		return found, err
+	}
+	if key, ok := keytext.Ethereum(b); ok && isHex {
+		return &contents{format: format, scheme: key.Scheme(), publics: [][]byte{key.Bytes()}}, nil
 	}
 	if len(b) == ed25519.PrivateKeySize && (scheme == "" || scheme == peerstore.Ed25519) {
 		return withSecret(format, peerstore.Ed25519, b), nil
@@ -67,4 +71,13 @@ func parseValue(reading keytext.Reading, scheme string) (*contents, error) {
 		return &contents{format: format, scheme: scheme, secret: b}, nil
 	}
 	return nil, malformed("it holds %d bytes of %s, which is no known key; %s", len(b), format, knownFormats)
+}
+
+// bareSecret never guesses the scheme: Substrate's node keys are Ed25519 and
+// Lighthouse's secp256k1, and both are 32 bytes and nothing else.
+func bareSecret(format, scheme string, secret []byte) (*contents, error) {
+	if scheme == "" {
+		return nil, fmt.Errorf("%w (%s)", ErrNeedScheme, strings.Join(peerstore.Schemes(), ", "))
+	}
+	return &contents{format: format, scheme: scheme, secret: secret}, nil
 }

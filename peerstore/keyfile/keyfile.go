@@ -1,7 +1,7 @@
 // Package keyfile reads the key files that validators already have, and tells
-// them apart by content: CometBFT's priv_validator_key.json and node_key.json,
-// a Solana keypair, PEM or DER (PKCS#8, SEC1, public), a libp2p protobuf key,
-// and hex.
+// them apart by content: the key files of CometBFT and gno, a Solana keypair,
+// PEM or DER (PKCS#8, SEC1, public), a libp2p protobuf key, kubo's config, the
+// public key of an EIP-2335 keystore, bech32, hex, and 32 raw bytes.
 //
 // Where a file holds both halves of a key, they must match. No error repeats
 // any part of a secret. Encrypted files are recognised and never decrypted:
@@ -11,16 +11,19 @@ package keyfile
 import (
 	"bytes"
 	"crypto/ed25519"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
 
 	"github.com/foggara/foggara/internal/atomicfile"
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/peerstore/internal/keytext"
-	"github.com/libp2p/go-libp2p/core/crypto"
 )
 
 // MaxSize is the length in bytes of the largest key file.
@@ -47,7 +50,8 @@ var (
 type File struct {
 	// Key is the public key.
 	Key peerstore.Key
-	// Private is nil if the file holds only the public key.
+	// Private is nil if the file holds only the public key, or a secret that
+	// is encrypted or of a scheme that cannot sign here.
 	Private *peerstore.PrivateKey
 	// Format names the kind of file, for people.
 	Format string
@@ -191,6 +195,10 @@ func (c *contents) file() (*File, error) {
 	return file, nil
 }
 
+// cutShort matches, in hex, the start of a libp2p key or of DER, so that the
+// first 32 bytes of one are not taken for another secret.
+var cutShort = regexp.MustCompile(`^(080[0-3]12|30(82....|81..|..)(0201|30(05|0b|10|13)06))`)
+
 func recognise(data []byte, scheme string) (*contents, error) {
 	if len(data) > MaxSize {
 		return nil, malformed("it is larger than %d KiB", MaxSize>>10)
@@ -201,9 +209,13 @@ func recognise(data []byte, scheme string) (*contents, error) {
 	if found, err := parseBinary(data, "DER"); !errors.Is(err, errOtherKind) {
 		return found, err
 	}
-	data, err := text.Decode(data)
+	raw := data
+	data, err := text.Decode(raw)
+	if err != nil && len(raw) == secretSize && !cutShort.MatchString(hex.EncodeToString(raw)) {
+		return bareSecret("raw bytes", scheme, raw)
+	}
 	if err != nil {
-		return nil, malformed("it is neither text, DER nor a libp2p key; %s", knownFormats)
+		return nil, malformed("it is neither text, DER, a libp2p key nor 32 raw bytes; %s", knownFormats)
 	}
 	switch start := bytes.TrimSpace(data); {
 	case len(start) == 0:

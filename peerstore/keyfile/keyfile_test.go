@@ -16,11 +16,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/foggara/foggara/peerstore"
-	"github.com/foggara/foggara/peerstore/keyfile"
+	"github.com/cosmos/btcutil/bech32"
+	"github.com/decred/dcrd/dcrec/secp256k1/v4"
+
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/mr-tron/base58"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/peerstore/keyfile"
 )
 
 var b64 = base64.StdEncoding.EncodeToString
@@ -88,6 +92,7 @@ func samples() []sample {
 	ed, secp := generate(peerstore.Ed25519), generate(peerstore.Secp256k1)
 	bls, ml := generate(peerstore.BLS12381), generate(peerstore.MLDSA65)
 	small := must(peerstore.NewPrivateKey(peerstore.Secp256k1, append([]byte{0}, secp.Secret()[1:]...)))
+	raw := must(peerstore.NewPrivateKey(peerstore.Ed25519, append([]byte{0x80}, ed.Secret()[1:]...)))
 	edPublic, edPrivate := typed("tendermint/PubKeyEd25519", ed.Key().Bytes()), typed("tendermint/PrivKeyEd25519", pair(ed, ed))
 	edWire := must(crypto.MarshalPrivateKey(must(crypto.UnmarshalEd25519PrivateKey(pair(ed, ed)))))
 	return []sample{
@@ -98,6 +103,14 @@ func samples() []sample {
 		{name: "CometBFT ML-DSA", file: typed("cometbft/PubKeyMlDsa65", ml.Key().Bytes()), key: ml, publicOnly: true},
 		{name: "show-validator", file: edPublic, key: ed, publicOnly: true},
 		{name: "Cosmos", file: `{"@type":"/cosmos.crypto.ed25519.PubKey","key":"` + b64(ed.Key().Bytes()) + `"}`, key: ed, publicOnly: true},
+		{name: "gno", file: `{"pub_key":{"@type":"/tm.PubKeyEd25519","value":"` + b64(ed.Key().Bytes()) + `"},"priv_key":{"@type":"/tm.PrivKeyEd25519","value":"` + b64(pair(ed, ed)) + `"}}`, key: ed},
+		{name: "gno node key", file: `{"priv_key":"` + b64(pair(ed, ed)) + `"}`, key: ed},
+		{name: "gno bech32", file: `{"pub_key":"` + must(bech32.EncodeFromBase256("gpub", append([]byte("\n\x11/tm.PubKeyEd25519\x12\x22\n\x20"), ed.Key().Bytes()...))) + `"}`, key: ed, publicOnly: true},
+		{name: "bech32", file: must(bech32.EncodeFromBase256("xvalconspub", append([]byte("\x16\x24\xde\x64\x20"), ed.Key().Bytes()...))), key: ed, publicOnly: true},
+		{name: "kubo", file: `{"Identity":{"PrivKey":"` + b64(edWire) + `"},"Bootstrap":[]}`, key: ed},
+		{name: "EIP-2335", file: fmt.Sprintf(`{"crypto":{"kdf":{}},"pubkey":"%x","version":4}`, bls.Key().Bytes()), key: bls, publicOnly: true},
+		{name: "Besu", file: fmt.Sprintf("0x%x", must(secp256k1.ParsePubKey(secp.Key().Bytes())).SerializeUncompressed()[1:]), key: secp, publicOnly: true},
+		{name: "raw", file: string(raw.Secret()), scheme: "ed25519", key: raw, binary: true},
 		{name: "Solana", file: solana(pair(ed, ed)), key: ed},
 		{name: "Solana base58", file: base58.Encode(pair(ed, ed)), key: ed},
 		{name: "PKCS#8 v2", file: pkcs8v2(ed, ed), key: ed},
@@ -171,6 +184,10 @@ func TestBadFilesAreRefusedWithTheirCause(t *testing.T) {
 		{file: pkcs8v2(ed, ed2), is: keyfile.ErrMismatch},
 		{file: pkcs8v2(ed, ed) + publicPEM(ed2), is: keyfile.ErrMismatch},
 		{file: sec1(secp.Secret(), secp2.Key().Bytes()), is: keyfile.ErrMismatch},
+		{file: "\x80" + string(ed.Secret()[1:]), is: keyfile.ErrNeedScheme},
+		{file: string(libp2p(1, pair(ed, ed))[:32]), scheme: "ed25519", is: keyfile.ErrFormat},
+		{file: `{"Identity":{"PeerID":"x"}}`, is: keyfile.ErrFormat, says: "ipfs config show"},
+		{file: comet(typed("tendermint/PubKeySecp256k1eth", secp2.Key().Bytes()), typed("tendermint/PrivKeySecp256k1eth", secp.Secret())), is: keyfile.ErrMismatch},
 		{file: seed, is: keyfile.ErrNeedScheme, says: "--scheme"},
 		{file: seed, scheme: "sr25519", is: peerstore.ErrUnknownScheme},
 		{file: seed[1:], scheme: "ed25519", is: keyfile.ErrFormat},

@@ -1,103 +1,155 @@
 package setfile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
-	"unicode"
+
+	"github.com/oasisprotocol/curve25519-voi/curve"
 
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/peerstore/internal/keytext"
 )
 
-// maxSchemePrefix is the longest scheme name. Longer text before a colon is not shown in errors.
-const maxSchemePrefix = 32
+// maxLineSize bounds a line that is not a comment.
+const maxLineSize = 16 << 10
 
-// candidate is a key that a line can mean, in one encoding.
-type candidate struct {
-	key      peerstore.Key
-	encoding string
+// line is one that has more than a comment.
+type line struct {
+	number int
+	text   string
 }
 
-// parseList reads one key per line. About one Solana key in seventy is also a
-// secp256k1 key in base64; such a line follows the rest of its file.
-func parseList(file, scheme string) ([]peerstore.Validator, error) {
-	type entry struct {
-		line       int
-		candidates []candidate
+// parseList reads one key per line, alone or among other columns.
+func parseList(file, scheme string) (*contents, error) {
+	lines, err := contentLines(file)
+	if err != nil || len(lines) == 0 {
+		return new(contents), err
 	}
-	var entries []entry
-	used := map[string]bool{} // by the lines that have one reading
-	number := 0
-	for line := range strings.Lines(file) {
-		number++
-		line, _, _ = strings.Cut(line, "#")
-		// Quotes and commas are left over from jq, a spreadsheet or source code.
-		line = strings.TrimFunc(line, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`"',;`, r) })
-		if line == "" {
-			continue
-		}
-		if err := checkSize(len(entries) + 1); err != nil {
-			return nil, err
-		}
-		candidates, err := parseLine(line, scheme)
-		if err != nil {
-			return nil, malformed("line %d: %w", number, err)
-		}
-		if len(candidates) == 1 {
-			used[candidates[0].encoding] = true
-		}
-		entries = append(entries, entry{number, candidates})
+	var header []string
+	if len(lines) > 1 {
+		header = parseHeader(lines[0].text, lines[1].text, scheme)
 	}
-
-	set := make([]peerstore.Validator, len(entries))
-	lines := map[peerstore.Key]int{}
-	for i, e := range entries {
-		var keys []peerstore.Key
-		for _, c := range e.candidates {
-			if used[c.encoding] {
-				keys = append(keys, c.key)
+	if header != nil {
+		lines = lines[1:]
+	}
+	if len(lines) > peerstore.MaxValidators {
+		return nil, errTooMany
+	}
+	rows := make([]row, len(lines))
+	for i, l := range lines {
+		if header == nil {
+			l.text = cutComment(l.text)
+		}
+		if rows[i], err = parseRow(l.text, scheme, header != nil); err != nil {
+			if i == 0 && keytext.HasJSON([]byte(file)) {
+				return nil, malformed("%w", keytext.ErrBeforeJSON)
 			}
+			if errors.Is(err, errNoKey) {
+				return nil, malformed("line %d: %w; only one header row may lack a key, so put # before a title or a total", l.number, err)
+			}
+			return nil, malformed("line %d: %w", l.number, err)
 		}
-		if len(keys) != 1 {
-			return nil, malformed("line %d is a key both as base64 and as base58: give --scheme, or write it as scheme:hex", e.line)
-		}
-		if first, ok := lines[keys[0]]; ok {
-			return nil, fmt.Errorf("%w: lines %d and %d have the same key: remove one", peerstore.ErrInvalidSet, first, e.line)
-		}
-		lines[keys[0]] = e.line
-		set[i].Key = keys[0]
+		rows[i].number = l.number
 	}
-	return set, nil
+	found := new(contents)
+	if found.entries, err = readColumns(header, rows); err != nil {
+		return nil, err
+	}
+	if err := chooseKeys(rows, found.entries); err != nil {
+		return nil, err
+	}
+	if len(rows) == 1 && len(rows[0].cells) == 1 && header == nil && !quotedBase64.MatchString(lines[0].text) {
+		return found, found.checkLone(rows[0].candidates[0], scheme)
+	}
+	return found, nil
 }
 
-// parseLine returns at least one candidate, or an error.
-func parseLine(line, scheme string) ([]candidate, error) {
-	if prefix, rest, ok := strings.Cut(line, ":"); ok && len(prefix) <= maxSchemePrefix {
-		scheme, line = strings.TrimSpace(prefix), strings.TrimSpace(rest)
-	}
-	if strings.ContainsFunc(line, unicode.IsSpace) || strings.ContainsAny(line, ",;") {
-		return nil, errors.New("want one key and nothing else; start a comment with #")
-	}
-	var candidates []candidate
-	var first error
-	for _, reading := range keytext.Readings(line) {
-		name := cmp.Or(scheme, keytext.PublicScheme(len(reading.Bytes)))
-		if name == "" {
-			first = cmp.Or(first, fmt.Errorf("as %s it has %d bytes, which fits no built-in scheme: check the key, or name its scheme",
-				reading.Encoding, len(reading.Bytes)))
-			continue
+var (
+	// jsonKey matches a flat JSON object, which may be indented, or quoted for CSV.
+	jsonKey = regexp.MustCompile(`\{\s*"[^{}]*\}`)
+	// quotedBase64 is a public field that jq printed, and no secret key file.
+	quotedBase64 = regexp.MustCompile(`"\S+="`)
+	// Spreadsheets write rows of empty cells, and may name their separator.
+	emptyLine = regexp.MustCompile(`^([\s"',;\p{Zs}]*(#.*)?|"?sep=."?)$`)
+)
+
+// contentLines also writes each key that is JSON as scheme:hex, on its first line.
+func contentLines(file string) (lines []line, err error) {
+	keys := 0
+	file = jsonKey.ReplaceAllStringFunc(file, func(object string) string {
+		if keys++; keys > 2*peerstore.MaxValidators || len(object) > maxLineSize {
+			return object
 		}
-		key, err := peerstore.NewKey(name, reading.Bytes)
-		if err != nil {
-			first = cmp.Or(first, fmt.Errorf("read as %s: %w", reading.Encoding, err))
-			continue
+		v, _ := keytext.Unmarshal([]byte(strings.ReplaceAll(object, `""`, `"`)))
+		key, err := keytext.FromJSON(v)
+		if err != nil || key.Private {
+			return object
 		}
-		candidates = append(candidates, candidate{key, reading.Encoding})
+		return fmt.Sprintf("%s:%x%s", key.Scheme, key.Bytes, strings.Repeat("\n", strings.Count(object, "\n")))
+	})
+	number := 0
+	for text := range strings.SplitSeq(file, "\n") {
+		switch number++; {
+		case text == "" || emptyLine.MatchString(text):
+		case len(text) > maxLineSize:
+			return nil, malformed("line %d is longer than %d KiB: list one key per line", number, maxLineSize>>10)
+		case len(lines) > peerstore.MaxValidators:
+			return nil, errTooMany
+		default:
+			lines = append(lines, line{number, text})
+		}
 	}
-	if candidates == nil {
-		return nil, cmp.Or(first, errors.New("want a whole key in hex, padded base64 or base58"))
+	return lines, nil
+}
+
+// cutComment ends a line at a # that is not inside quotes.
+func cutComment(s string) string {
+	quoted := false
+	for i, c := range s {
+		if quoted = quoted != (c == '"'); c == '#' && !quoted {
+			return s[:i]
+		}
 	}
-	return candidates, nil
+	return s
+}
+
+// chooseKeys fills in each row's key. About one Solana key in seventy is also
+// a secp256k1 key in base64; such a line follows the rest of its file.
+func chooseKeys(rows []row, entries []entry) error {
+	used := map[string]bool{} // by the lines that have one reading
+	for _, r := range rows {
+		if len(r.candidates) == 1 {
+			used[r.candidates[0].encoding] = true
+		}
+	}
+	lines := map[peerstore.Key]int{}
+	for i, r := range rows {
+		keys := slices.DeleteFunc(r.candidates, func(c candidate) bool { return !used[c.encoding] })
+		if len(keys) != 1 {
+			return malformed("line %d is a key both as base64 and as base58: give --scheme, or write it as scheme:hex", r.number)
+		}
+		if first, ok := lines[keys[0].key]; ok {
+			return fmt.Errorf("%w: lines %d and %d have the same key: remove one", peerstore.ErrInvalidSet, first, r.number)
+		}
+		lines[keys[0].key], entries[i].Key = r.number, keys[0].key
+	}
+	return nil
+}
+
+// checkLone guards against a secret key file, which is also one bare value of
+// 32 bytes. A set is served to anybody. No tool writes such a secret in base58.
+func (c *contents) checkLone(lone candidate, scheme string) error {
+	if !lone.bare || lone.key.Scheme() != peerstore.Ed25519 || lone.encoding == keytext.Base58 {
+		return nil
+	}
+	if _, err := curve.NewEdwardsPoint().SetCompressedY((*curve.CompressedEdwardsY)(lone.key.Bytes())); err != nil {
+		return malformed("its one value is no Ed25519 public key, and may be a secret: list the key that foggara key show prints for it")
+	}
+	if scheme == "" {
+		c.warnings = append(c.warnings, "the file is one bare value, as a secret key file is, and a set is served to anybody: if it is public, write ed25519:HEX or give --scheme")
+	}
+	return nil
 }

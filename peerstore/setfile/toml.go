@@ -7,15 +7,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/foggara/foggara/peerstore"
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/foggara/foggara/internal/tomlfile"
+	"github.com/foggara/foggara/peerstore"
 )
 
-// parseTOML reads the [[validators]] of a network.toml and ignores the rest.
-func parseTOML(data []byte) ([]peerstore.Validator, error) {
+// parseTOML reads the name and the [[validators]] of a network.toml, and ignores the rest.
+func parseTOML(data []byte) (*contents, error) {
 	var file struct {
+		Name       any              `toml:"name"`
 		Validators []map[string]any `toml:"validators"`
+	}
+	if err := tomlfile.Check("TOML", data); err != nil {
+		return nil, malformed("%w", err)
 	}
 	if err := toml.Unmarshal(data, &file); err != nil {
 		if decode, ok := errors.AsType[*toml.DecodeError](err); ok {
@@ -24,46 +29,41 @@ func parseTOML(data []byte) ([]peerstore.Validator, error) {
 		}
 		return nil, malformed("it is not valid TOML with [[validators]] tables")
 	}
-	if err := checkSize(len(file.Validators)); err != nil {
-		return nil, err
+	if len(file.Validators) > peerstore.MaxValidators {
+		return nil, errTooMany
 	}
-	set := make([]peerstore.Validator, len(file.Validators))
+	found := &contents{entries: make([]entry, len(file.Validators))}
+	found.network, _ = file.Name.(string)
 	for i, table := range file.Validators {
+		e := &found.entries[i]
+		e.place = fmt.Sprint("validator ", i+1)
 		for _, field := range slices.Sorted(maps.Keys(table)) {
-			if err := setField(&set[i], field, table[field]); err != nil {
-				return nil, malformed("validator %d: %w", i+1, err)
+			if err := e.setField(field, table[field]); err != nil {
+				return nil, malformed("%s: %w", e.place, err)
 			}
 		}
 	}
-	return set, nil
+	return found, nil
 }
 
 // setField refuses an unknown field, since a misspelt "peer" would drop a pin.
-func setField(v *peerstore.Validator, field string, value any) error {
-	s, ok := value.(string)
-	if !ok {
+func (e *entry) setField(field string, value any) (err error) {
+	s, isText := value.(string)
+	switch name := strings.ToLower(field); {
+	case name == "weight":
+		e.power = fmt.Sprint(value)
+	case name != "name" && name != "key" && name != "peer":
+		return fmt.Errorf("unknown field %.40q: the fields are key, name, peer and weight", field)
+	case !isText:
 		return fmt.Errorf("want key, name and peer as strings, and %.40q is not one", field)
-	}
-	switch strings.ToLower(field) {
-	case "name":
-		v.Name = s
-	case "key":
-		key, err := peerstore.ParseKey(s)
-		if err != nil {
-			return errors.New("its key is not a public key written as scheme:hex")
-		}
-		v.Key = key
-	case "peer":
-		if s = strings.TrimSpace(s); s == "" {
-			return nil
-		}
-		id, err := peer.Decode(s)
-		if err != nil {
-			return errors.New("its peer is not a peer ID: copy the one that foggara id prints")
-		}
-		v.Peer = id
+	case name == "name":
+		e.Name = s
+	case name == "peer":
+		e.Peer, err = parsePin(s)
 	default:
-		return fmt.Errorf("unknown field %.40q: the fields are key, name and peer", field)
+		if e.Key, err = peerstore.ParseKey(s); err != nil {
+			return errors.New("its key is not a usable public key written as scheme:hex")
+		}
 	}
-	return nil
+	return err
 }

@@ -1,20 +1,18 @@
 // Package keytext holds what key files and set files have in common: how a
-// key's bytes are spelled, and how CometBFT and Cosmos write one in JSON. No
+// key's bytes are spelled, and how other programs write one with its type. No
 // error of this package repeats its input, which may be a secret.
 package keytext
 
 import (
 	"encoding/base64"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"regexp"
 	"strings"
 
-	"github.com/foggara/foggara/peerstore"
 	"github.com/mr-tron/base58"
+
+	"github.com/foggara/foggara/peerstore"
 )
 
 // The spellings that Readings knows.
@@ -72,57 +70,10 @@ func PublicScheme(size int) string {
 	return ""
 }
 
-// Typed is a key in JSON: {"type": "tendermint/PubKeyEd25519", "value": ...}
-// from CometBFT, or {"@type": "/cosmos.crypto.ed25519.PubKey", "key": ...}
-// from the Cosmos SDK.
-type Typed struct {
-	Type    string `json:"type"`
-	Value   string `json:"value"`
-	TypeURL string `json:"@type"`
-	Key     string `json:"key"`
-}
-
-// Decode returns the key's scheme and bytes, and whether they are a secret. A
-// type with no built-in scheme gives its own name in lower case, like sr25519.
-func (t Typed) Decode() (scheme string, key []byte, private bool, err error) {
-	name, value := t.Type, t.Value
-	if name == "" {
-		name, value = t.TypeURL, t.Key
-	}
-	name = strings.ToLower(strings.TrimSpace(name[strings.LastIndex(name, "/")+1:]))
-	before, after, private := strings.Cut(name, "privkey")
-	if !private {
-		var ok bool
-		if before, after, ok = strings.Cut(name, "pubkey"); !ok {
-			return "", nil, false, errors.New("the key has no type such as tendermint/PubKeyEd25519")
-		}
-	}
-	scheme = after
-	if before != "" {
-		scheme = strings.TrimSuffix(before, ".")
-		scheme = scheme[strings.LastIndex(scheme, ".")+1:]
-	}
-	if key, err = base64.StdEncoding.DecodeString(strings.TrimSpace(value)); err != nil || len(key) == 0 {
-		return "", nil, false, errors.New("the key's value is missing or not base64")
-	}
-	return strings.ReplaceAll(scheme, "_", ""), key, private, nil
-}
-
-// JSONError says where in data a JSON error lies, without quoting from it.
-func JSONError(data []byte, err error) error {
-	line := func(offset int64) int {
-		return 1 + strings.Count(string(data[:min(offset, int64(len(data)))]), "\n")
-	}
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("line %d is not valid JSON", line(syntax.Offset))
-	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("the JSON field %q has the wrong type", mismatch.Field)
-	}
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("the JSON is cut short")
-	}
-	return errors.New("the JSON has a value of the wrong type")
+// Ethereum returns the secp256k1 key whose two coordinates are b, with no prefix, as Besu writes it.
+func Ethereum(b []byte) (peerstore.Key, bool) {
+	key, err := peerstore.NewKey(peerstore.Secp256k1, append([]byte{4}, b...))
+	return key, err == nil
 }
 
 // ErrBeforeJSON is for a file that HasJSON but starts with something else.

@@ -387,7 +387,9 @@ type Member struct {
 	// The pinned peer ID in binary, if any.
 	Pin []byte `protobuf:"bytes,3,opt,name=pin,proto3" json:"pin,omitempty"`
 	// When the grace period ends, in milliseconds since 1970; 0 in a set.
-	Until         int64 `protobuf:"varint,4,opt,name=until,proto3" json:"until,omitempty"`
+	Until int64 `protobuf:"varint,4,opt,name=until,proto3" json:"until,omitempty"`
+	// The weight, if any.
+	Weight        uint64 `protobuf:"varint,5,opt,name=weight,proto3" json:"weight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +452,13 @@ func (x *Member) GetUntil() int64 {
 	return 0
 }
 
+func (x *Member) GetWeight() uint64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
 var File_peerstore_internal_pb_peerstore_proto protoreflect.FileDescriptor
 
 const file_peerstore_internal_pb_peerstore_proto_rawDesc = "" +
@@ -481,12 +490,13 @@ const file_peerstore_internal_pb_peerstore_proto_rawDesc = "" +
 	"\n" +
 	"validators\x18\x01 \x03(\v2\x1c.foggara.peerstore.v1.MemberR\n" +
 	"validators\x12'\n" +
-	"\x0fconfigured_hash\x18\x02 \x01(\fR\x0econfiguredHash\"V\n" +
+	"\x0fconfigured_hash\x18\x02 \x01(\fR\x0econfiguredHash\"n\n" +
 	"\x06Member\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
 	"\x03pin\x18\x03 \x01(\fR\x03pin\x12\x14\n" +
-	"\x05until\x18\x04 \x01(\x03R\x05untilB2Z0github.com/foggara/foggara/peerstore/internal/pbb\x06proto3"
+	"\x05until\x18\x04 \x01(\x03R\x05until\x12\x16\n" +
+	"\x06weight\x18\x05 \x01(\x04R\x06weightB2Z0github.com/foggara/foggara/peerstore/internal/pbb\x06proto3"
 
 var (
 	file_peerstore_internal_pb_peerstore_proto_rawDescOnce sync.Once
