@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -34,7 +35,7 @@ func (n *Node) SetBinding(b *peerstore.Binding) error { return n.identity.SetBin
 func (n *Node) ClaimPin(key peerstore.Key) error { return n.identity.ClaimPin(key) }
 
 // startIdentity takes up the saved claim, and then the one in Config.
-func (n *Node) startIdentity() error {
+func (n *Node) startIdentity(ctx context.Context) error {
 	saved, err := n.home.readClaim()
 	if err != nil {
 		return err
@@ -57,7 +58,7 @@ func (n *Node) startIdentity() error {
 		return err
 	case cfg.Signer != nil && (saved.binding == nil || saved.key != cfg.Signer.Key()):
 		b := &peerstore.Binding{Network: n.network.Name, Peer: n.ID(), Serial: n.identity.NextSerial(cfg.Signer.Key())}
-		if err := b.Sign(cfg.Signer); err != nil {
+		if err := b.SignContext(ctx, cfg.Signer); err != nil {
 			return err
 		}
 		return n.SetBinding(b)

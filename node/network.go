@@ -41,9 +41,10 @@ type networkFile struct {
 }
 
 type validatorEntry struct {
-	Key  string `toml:"key"`
-	Name string `toml:"name,omitempty"`
-	Peer string `toml:"peer,omitempty"`
+	Key    string `toml:"key"`
+	Name   string `toml:"name,omitempty"`
+	Peer   string `toml:"peer,omitempty"`
+	Weight uint64 `toml:"weight,omitempty"`
 }
 
 type logEntry struct {
@@ -98,7 +99,7 @@ func (e validatorEntry) parse(v *values, path string) peerstore.Validator {
 	if e.Key == "" {
 		v.check(path, errors.New(`this validator has no key: add key = "scheme:hex", as foggara key show prints it`))
 	}
-	out := peerstore.Validator{Name: e.Name, Key: parseOne(v, path+".key", e.Key, peerstore.ParseKey)}
+	out := peerstore.Validator{Name: e.Name, Weight: e.Weight, Key: parseOne(v, path+".key", e.Key, peerstore.ParseKey)}
 	if e.Peer != "" {
 		out.Peer = parseOne(v, path+".peer", e.Peer, parsePeerID)
 	}
@@ -202,6 +203,9 @@ func (n *Network) Fingerprint() string {
 	}
 	for _, v := range f.Validators {
 		line("validator", v.Key, v.Name, v.Peer)
+		if v.Weight != 0 {
+			line("weight", v.Weight)
+		}
 	}
 	for _, l := range f.Logs {
 		line("log", l.Name, l.Shared, strings.Join(l.Writers, ","))
@@ -215,7 +219,7 @@ func (n *Network) Fingerprint() string {
 func (n *Network) file() networkFile {
 	f := networkFile{Name: n.Name, Bootstrap: stringsOf(n.Bootstrap)}
 	for _, v := range n.Validators {
-		f.Validators = append(f.Validators, validatorEntry{v.Key.String(), v.Name, v.Peer.String()})
+		f.Validators = append(f.Validators, validatorEntry{v.Key.String(), v.Name, v.Peer.String(), v.Weight})
 	}
 	for _, l := range n.Logs {
 		e := logEntry{Name: l.Name, Shared: l.Shared, Writers: stringsOf(l.Writers)}

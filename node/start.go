@@ -33,7 +33,7 @@ func (n *Node) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := n.startProtocols(); err != nil {
+	if err := n.startProtocols(ctx); err != nil {
 		return err
 	}
 	n.startKeeper(remembered)
@@ -111,13 +111,13 @@ func (n *Node) readNetwork() (err error) {
 	return n.home.prepareData(n.network.Name)
 }
 
-func (n *Node) startProtocols() (err error) {
+func (n *Node) startProtocols(ctx context.Context) (err error) {
 	defer n.limits.Hold()()
 	// Whoever came this early saw a host with no protocols, and must look again.
 	for _, c := range n.host.Network().Conns() {
 		_ = c.Close()
 	}
-	if err := n.startIdentity(); err != nil {
+	if err := n.startIdentity(ctx); err != nil {
 		return err
 	}
 	n.startTrust()

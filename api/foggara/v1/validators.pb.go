@@ -122,7 +122,9 @@ type ValidatorStatus struct {
 	// When its binding expires, in RFC 3339, or empty.
 	Expiry string `protobuf:"bytes,8,opt,name=expiry,proto3" json:"expiry,omitempty"`
 	// The round-trip time of its peering in milliseconds, or 0.
-	RttMs         float64 `protobuf:"fixed64,9,opt,name=rtt_ms,json=rttMs,proto3" json:"rtt_ms,omitempty"`
+	RttMs float64 `protobuf:"fixed64,9,opt,name=rtt_ms,json=rttMs,proto3" json:"rtt_ms,omitempty"`
+	// Its weight in the set, or 0 if it has none.
+	Weight        uint64 `protobuf:"varint,10,opt,name=weight,proto3" json:"weight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -220,12 +222,20 @@ func (x *ValidatorStatus) GetRttMs() float64 {
 	return 0
 }
 
+func (x *ValidatorStatus) GetWeight() uint64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
 type SetValidatorsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new set. It may not be empty.
 	Validators []*Validator `protobuf:"bytes,1,rep,name=validators,proto3" json:"validators,omitempty"`
 	// A key that remains keeps its name and its pin where the new set gives
-	// none. With exact, it loses them.
+	// none. If the new set has no weights and no new key, the weights stay too.
+	// With exact, nothing is kept.
 	Exact         bool `protobuf:"varint,2,opt,name=exact,proto3" json:"exact,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -283,7 +293,9 @@ type Validator struct {
 	// An optional name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// An optional pin: the peer ID that speaks for the key without a signed binding.
-	PeerId        string `protobuf:"bytes,3,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	PeerId string `protobuf:"bytes,3,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	// An optional voting power. A validator without one counts as 1.
+	Weight        uint64 `protobuf:"varint,4,opt,name=weight,proto3" json:"weight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +349,13 @@ func (x *Validator) GetPeerId() string {
 		return x.PeerId
 	}
 	return ""
+}
+
+func (x *Validator) GetWeight() uint64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
 }
 
 type SetValidatorsResponse struct {
@@ -808,7 +827,7 @@ const file_api_foggara_v1_validators_proto_rawDesc = "" +
 	"\x16ListValidatorsResponse\x12;\n" +
 	"\n" +
 	"validators\x18\x01 \x03(\v2\x1b.foggara.v1.ValidatorStatusR\n" +
-	"validators\"\xdf\x01\n" +
+	"validators\"\xf7\x01\n" +
 	"\x0fValidatorStatus\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -818,16 +837,19 @@ const file_api_foggara_v1_validators_proto_rawDesc = "" +
 	"\x06pinned\x18\x06 \x01(\bR\x06pinned\x12\x18\n" +
 	"\aleaving\x18\a \x01(\bR\aleaving\x12\x16\n" +
 	"\x06expiry\x18\b \x01(\tR\x06expiry\x12\x15\n" +
-	"\x06rtt_ms\x18\t \x01(\x01R\x05rttMs\"c\n" +
+	"\x06rtt_ms\x18\t \x01(\x01R\x05rttMs\x12\x16\n" +
+	"\x06weight\x18\n" +
+	" \x01(\x04R\x06weight\"c\n" +
 	"\x14SetValidatorsRequest\x125\n" +
 	"\n" +
 	"validators\x18\x01 \x03(\v2\x15.foggara.v1.ValidatorR\n" +
 	"validators\x12\x14\n" +
-	"\x05exact\x18\x02 \x01(\bR\x05exact\"J\n" +
+	"\x05exact\x18\x02 \x01(\bR\x05exact\"b\n" +
 	"\tValidator\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
-	"\apeer_id\x18\x03 \x01(\tR\x06peerId\"g\n" +
+	"\apeer_id\x18\x03 \x01(\tR\x06peerId\x12\x16\n" +
+	"\x06weight\x18\x04 \x01(\x04R\x06weight\"g\n" +
 	"\x15SetValidatorsResponse\x12\x1e\n" +
 	"\n" +
 	"validators\x18\x01 \x01(\rR\n" +

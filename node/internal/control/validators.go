@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,6 +31,7 @@ func (s *validatorsService) ListValidators(context.Context, *connect.Request[fog
 			PeerId:  status.Peer.String(),
 			State:   status.State.String(),
 			Reason:  validText(status.Reason),
+			Weight:  entry.Weight,
 			Pinned:  entry.Pinned,
 			Leaving: status.Leaving,
 			RttMs:   float64(status.RTT) / float64(time.Millisecond),
@@ -68,6 +70,12 @@ func (s *validatorsService) SetValidators(_ context.Context, req *connect.Reques
 			set[i].Name, set[i].Peer = cmp.Or(v.Name, before.Name), cmp.Or(v.Peer, before.Peer)
 		}
 	}
+	// Old weights would leave a new key with next to none, and say nothing true beside new ones.
+	if !req.Msg.Exact && kept == len(set) && !slices.ContainsFunc(set, func(v peerstore.Validator) bool { return v.Weight != 0 }) {
+		for i, v := range set {
+			set[i].Weight = old[v.Key].Weight
+		}
+	}
 	if err := s.Identity.SetValidators(set); err != nil {
 		return nil, err
 	}
@@ -87,7 +95,7 @@ func parseValidators(list []*foggarav1.Validator) ([]peerstore.Validator, error)
 		if err != nil {
 			return nil, invalid("validator %d: %w", i+1, err)
 		}
-		set[i] = peerstore.Validator{Key: key, Name: v.Name}
+		set[i] = peerstore.Validator{Key: key, Name: v.Name, Weight: v.Weight}
 		if v.PeerId == "" {
 			continue
 		}

@@ -67,6 +67,12 @@ func loadSigner(path, scheme string) (peerstore.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, ok := peerstore.LookupScheme(file.Key.Scheme()); !ok {
+		return nil, fmt.Errorf("%s: a %s key cannot sign a binding: pin it in the validator set, and run foggara bind --pinned", path, file.Key.Scheme())
+	}
+	if file.Private == nil && strings.Contains(file.Format, "keystore") {
+		return nil, fmt.Errorf("%s: %w", path, keyfile.ErrEncrypted)
+	}
 	if file.Private == nil {
 		return nil, fmt.Errorf("%s: %w: give the private key, or sign elsewhere (see foggara bind request --help)", path, keyfile.ErrPublicOnly)
 	}

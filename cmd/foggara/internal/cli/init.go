@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,11 +12,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/foggara/foggara/node"
+	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/peerstore/keyfile"
 	"github.com/foggara/foggara/peerstore/setfile"
 )
 
 type initFlags struct {
+	weights bool
+	set     *setfile.File // what --validators holds
+
 	network, networkFile, validators, nodeKey, scheme string
 	listen, announce, bootstrap                       []string
 	acceptMissing                                     bool
@@ -35,12 +40,15 @@ free and on another if not. The port is saved in config.toml.`,
 		Example: `  foggara init --network demo --validators genesis.json
   foggara init --network-file network.toml --listen /ip4/0.0.0.0/udp/4747/quic-v1
   foggara init --node-key node_key.json`,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			dir, err := a.home()
 			if err != nil {
 				return err
 			}
 			// Every input is read before anything is written.
+			if err := f.loadSet(cmd.Context(), a); err != nil {
+				return err
+			}
 			opts, err := f.options()
 			if err != nil {
 				return err
@@ -53,9 +61,10 @@ free and on another if not. The port is saved in config.toml.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.network, "network", "", "the `NAME` of the network")
+	flags.StringVar(&f.network, "network", "", "the `NAME` of the network (default: the chain ID in --validators)")
 	flags.StringVar(&f.networkFile, "network-file", "", "take the network from this network.toml `FILE`")
-	flags.StringVar(&f.validators, "validators", "", "take the validator set from `FILE`: a key per line, a network.toml, or CometBFT's genesis.json or /validators reply")
+	flags.StringVar(&f.validators, "validators", "", "take the validator set from `FILE`, of any kind that foggara validators set reads")
+	flags.BoolVar(&f.weights, "weights", false, "write the voting power in --validators to network.toml, which nodes that know no weights then refuse")
 	flags.StringVar(&f.nodeKey, "node-key", "", "take the node key from `FILE` (default: a new key)")
 	flags.StringVar(&f.scheme, "scheme", "", "the `SCHEME` of bare keys in --validators and --node-key")
 	flags.StringArrayVar(&f.listen, "listen", nil, "a `MULTIADDR` to listen on; repeat it for several")
@@ -97,8 +106,8 @@ func (f *initFlags) loadNetwork() (network *node.Network, err error) {
 		if f.network != "" && f.network != network.Name {
 			return nil, fmt.Errorf("--network is %q, but %s describes %q: give only one of them", f.network, f.networkFile, network.Name)
 		}
-	case f.network != "":
-		network = &node.Network{Name: f.network}
+	case f.network != "" || f.set.Network != "":
+		network = &node.Network{Name: cmp.Or(f.network, f.set.Network)}
 	case f.validators != "" || len(bootstrap) > 0:
 		return nil, errors.New("--validators and --bootstrap describe a network: add --network NAME, or take a member's network with foggara run --join")
 	default:
@@ -110,9 +119,33 @@ func (f *initFlags) loadNetwork() (network *node.Network, err error) {
 		}
 	}
 	if f.validators != "" {
-		network.Validators, err = setfile.Load(f.validators, f.scheme)
+		network.Validators = f.set.Validators
 	}
-	return network, err
+	return network, nil
+}
+
+// loadSet leaves out the weights unless they are asked for, so that the same
+// command gives the same network.toml on every release.
+func (f *initFlags) loadSet(ctx context.Context, a *app) (err error) {
+	if f.set = new(setfile.File); f.validators != "" {
+		if f.set, err = a.loadSet(ctx, f.validators, f.scheme); err != nil {
+			return err
+		}
+	}
+	set := f.set.Validators
+	switch weighted := slices.ContainsFunc(set, func(v peerstore.Validator) bool { return v.Weight != 0 }); {
+	case f.weights && !weighted:
+		return errors.New("--weights needs --validators with a file that gives voting power")
+	case f.weights || !weighted:
+		return nil
+	}
+	if slices.ContainsFunc(set, func(v peerstore.Validator) bool { return v.Weight != set[0].Weight }) {
+		a.notef("The voting power is left out of network.toml: init --weights writes it there, and foggara validators set gives it to a running node.")
+	}
+	for i := range set {
+		set[i].Weight = 0
+	}
+	return nil
 }
 
 func (f *initFlags) loadNodeKey() (crypto.PrivKey, error) {

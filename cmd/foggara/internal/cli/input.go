@@ -40,22 +40,28 @@ func (a *app) readWhole(ctx context.Context, args []string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = in.Close() }()
-	var payload []byte
+	payload, err := untilSignal(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(in, maxPayload+1)) })
+	if err == nil && len(payload) > maxPayload {
+		return nil, errors.New("the input is too large: the limit is 16 MiB, so split it")
+	}
+	return payload, err
+}
+
+// untilSignal returns what read does, unless ctx ends first. A read of stdin
+// cannot be cancelled, so it is then left to the exit.
+func untilSignal[T any](ctx context.Context, read func() (T, error)) (none T, err error) {
+	var result T
 	done := make(chan error, 1)
-	// A read of stdin cannot be cancelled, so after a signal this is left to the exit.
 	go func() {
 		var err error
-		payload, err = io.ReadAll(io.LimitReader(in, maxPayload+1))
+		result, err = read()
 		done <- err
 	}()
 	select {
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return none, ctx.Err()
 	case err := <-done:
-		if err == nil && len(payload) > maxPayload {
-			return nil, errors.New("the input is too large: the limit is 16 MiB, so split it")
-		}
-		return payload, err
+		return result, err
 	}
 }
 

@@ -54,9 +54,10 @@ func newKeyShowCommand(a *app) *cobra.Command {
 		Use:   "show FILE",
 		Short: "Print the public key of a key file",
 		Long: `Print the public key of a key file, as scheme:hex. The kind of file is
-recognised by its content: CometBFT's priv_validator_key.json or node_key.json,
-a Solana keypair, PEM or DER, a libp2p key, or hex. Bare hex of 32 bytes is
-read as a secret, and needs --scheme. No secret is ever printed.`,
+recognised by its content: the key files of CometBFT and gno, a Solana keypair,
+PEM or DER, a libp2p key, kubo's config, an EIP-2335 keystore, bech32, or hex.
+32 bytes, raw or in hex, are read as a secret, and need --scheme. No secret is
+ever printed.`,
 		Example: `  foggara key show priv_validator_key.json
   foggara key show secret.hex --scheme secp256k1`,
 		Args: cobra.ExactArgs(1),
@@ -65,8 +66,8 @@ read as a secret, and needs --scheme. No secret is ever printed.`,
 			if err != nil {
 				return err
 			}
-			if file.Format == "hex" && file.Private != nil && scheme != "" {
-				a.notef("The hex was read as a secret. A public key is written %s:HEX.", file.Key.Scheme())
+			if (file.Format == "hex" || file.Format == "raw bytes") && file.Private != nil && scheme != "" {
+				a.notef("The file was read as a secret. A public key is written %s:HEX.", file.Key.Scheme())
 			}
 			return a.printf(struct {
 				Key     peerstore.Key `json:"key"`

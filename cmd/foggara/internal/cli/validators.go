@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,7 +12,6 @@ import (
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
 	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
-	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/peerstore/setfile"
 )
 
@@ -67,16 +67,24 @@ func (a *app) printValidators(list []*foggarav1.ValidatorStatus) error {
 		Leaving bool    `json:"leaving"`
 		Expiry  string  `json:"expiry"`
 		RTT     float64 `json:"rttMs"`
+		Weight  uint64  `json:"weight"`
 	}
 	validators := []validatorJSON{}
 	rows := [][]string{row("NAME", "KEY", "PEER ID", "STATE", "RTT", "NOTE")}
 	for _, v := range list {
-		validators = append(validators, validatorJSON{v.Key, v.Name, v.PeerId, v.State, v.Reason, v.Pinned, v.Leaving, v.Expiry, v.RttMs})
+		validators = append(validators, validatorJSON{v.Key, v.Name, v.PeerId, v.State, v.Reason, v.Pinned, v.Leaving, v.Expiry, v.RttMs, v.Weight})
 		rtt := "-"
 		if v.RttMs > 0 {
 			rtt = fmt.Sprintf("%.1fms", v.RttMs)
 		}
 		rows = append(rows, row(orDash(v.Name), validatorLabel(v.Key, ""), orDash(v.PeerId), v.State, rtt, orDash(validatorNote(v))))
+	}
+	if slices.ContainsFunc(list, func(v *foggarav1.ValidatorStatus) bool { return v.Weight != 0 }) {
+		const column = 3
+		rows[0] = slices.Insert(rows[0], column, "WEIGHT")
+		for i, v := range list {
+			rows[i+1] = slices.Insert(rows[i+1], column, fmt.Sprint(max(1, v.Weight)))
+		}
 	}
 	return a.print(map[string]any{"validators": validators}, rows...)
 }
@@ -107,33 +115,28 @@ func newValidatorsSetCommand(a *app) *cobra.Command {
 survives a restart. Keys that remain keep their names and pins, unless the file
 gives new ones. A key that leaves still counts for a grace period.
 
-FILE is recognised by its content: a list with one key per line (scheme:hex,
-hex, base64 or base58, with # comments), a network.toml, a CometBFT
-genesis.json, or a whole reply to /validators. Without --scheme, the length of
-a bare key gives its scheme. "-" reads stdin.`,
+FILE is recognised by its content, also in gzip: a list with one key per line
+(scheme:hex, hex, base64, base58, bech32 or show-validator's JSON, with #
+comments), a table of names, keys and powers, a network.toml, a genesis.json,
+a whole reply to /validators, the Cosmos SDK's or Solana's list of validators,
+or what foggara validators --json prints. Voting power becomes the weight.
+Without --scheme, the length of a bare key gives its scheme. "-" reads stdin.`,
 		Example: `  foggara validators set epoch-42.txt
   foggara validators set genesis.json
   curl -s 'localhost:26657/validators?per_page=100' | foggara validators set -`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			set, err := a.loadSet(cmd.Context(), args[0], scheme)
+			file, err := a.loadSet(cmd.Context(), args[0], scheme)
 			if err != nil {
 				return err
 			}
 			req := &foggarav1.SetValidatorsRequest{Exact: exact}
-			for _, v := range set {
-				req.Validators = append(req.Validators, &foggarav1.Validator{Key: v.Key.String(), Name: v.Name, PeerId: v.Peer.String()})
+			for _, v := range file.Validators {
+				req.Validators = append(req.Validators, &foggarav1.Validator{Key: v.Key.String(), Name: v.Name, PeerId: v.Peer.String(), Weight: v.Weight})
 			}
 			res, err := a.validators().SetValidators(cmd.Context(), connect.NewRequest(req))
 			if err != nil {
 				return err
-			}
-			// A misspelt scheme makes a valid set of keys that nobody holds.
-			for _, v := range set {
-				if _, ok := peerstore.LookupScheme(v.Key.Scheme()); !ok && v.Peer == "" {
-					a.notef("Warning: the scheme %s is not built in, so its keys count only where they are pinned.", v.Key.Scheme())
-					break
-				}
 			}
 			r := res.Msg
 			return a.printf(map[string]uint32{"validators": r.Validators, "added": r.Added, "removed": r.Removed},
@@ -141,19 +144,26 @@ a bare key gives its scheme. "-" reads stdin.`,
 		},
 	}
 	schemeFlag(cmd, &scheme, "", "the bare keys'")
-	cmd.Flags().BoolVar(&exact, "exact", false, "drop the names and pins that the file does not give")
+	cmd.Flags().BoolVar(&exact, "exact", false, "drop the names, pins and weights that the file does not give")
 	return cmd
 }
 
-func (a *app) loadSet(ctx context.Context, path, scheme string) ([]peerstore.Validator, error) {
-	if path != "-" {
-		return setfile.Load(path, scheme)
-	}
-	data, err := a.readWhole(ctx, nil)
+// loadSet reads a set file, or stdin for "-", and prints its warnings.
+func (a *app) loadSet(ctx context.Context, path, scheme string) (*setfile.File, error) {
+	file, err := untilSignal(ctx, func() (*setfile.File, error) {
+		if path != "-" {
+			return setfile.ReadFile(path, scheme)
+		}
+		in, _ := a.open(nil) // stdin is always there
+		return setfile.Read(in, scheme)
+	})
 	if err != nil {
 		return nil, err
 	}
-	return setfile.Parse(data, scheme)
+	for _, warning := range file.Warnings {
+		a.notef("Warning: %s.", warning)
+	}
+	return file, nil
 }
 
 func newValidatorsWaitCommand(a *app) *cobra.Command {
