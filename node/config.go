@@ -14,6 +14,7 @@ import (
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -76,6 +77,8 @@ type Config struct {
 	Broadcast broadcast.Config
 	Heads     heads.ServiceConfig
 	Cascade   cascade.Config
+	// Coded tunes coded broadcast, and shares the pacer of Broadcast if it has none.
+	Coded coded.Config
 
 	// Control serves the control API on a socket in Home.
 	Control bool

@@ -22,6 +22,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := series{out: out}
 	c.collectNode(s)
 	c.collectValidators(s)
+	c.collectCoded(s)
 	c.collectHeads(s)
 	for _, l := range c.node.logs.Logs() {
 		collectLog(s.with("log", l.Name()), l.Status())

@@ -19,6 +19,7 @@ import (
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/heads"
 	"github.com/foggara/foggara/protocols/membership"
 )
@@ -41,6 +42,7 @@ type Node struct {
 	heads       *heads.Service
 	logs        *cascade.Service
 	broadcaster *broadcast.Service
+	coded       *coded.Service
 	httpAddr    net.Addr
 
 	warnings warnings

@@ -14,6 +14,7 @@ import (
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/internal/tomlfile"
 	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/flow"
 )
 
@@ -55,6 +56,9 @@ func (s *settings) table() []setting {
 		timeSetting("messages.timeout", &messages.Timeout, max(7*time.Second, 3*messages.Heartbeat), 0),
 		timeSetting("messages.flush_timeout", &messages.FlushTimeout, 3*time.Second, 0),
 
+		sizeSetting("coded.max_payload", &s.Coded.MaxPayload, coded.DefaultMaxPayload),
+		sizeSetting("coded.inbox_bytes", &s.Coded.InboxBytes, 64<<20),
+
 		countSetting("heads.max_topics", &heads.MaxTopics, 256, 1, maxCount),
 		countSetting("heads.max_origins", &heads.MaxOrigins, 2048, 1, maxOrigins),
 		sizeSetting("heads.max_bytes", &heads.MaxBytes, 8<<20),
@@ -86,6 +90,9 @@ func (s *settings) table() []setting {
 func (s *settings) checkTogether(v *values) {
 	v.check("bootstrap", checkBootstrap(s.Bootstrap))
 	v.check("messages.timeout", atLeast("messages.timeout", s.Broadcast.Timeout, 3*max(s.Broadcast.Heartbeat, minHeartbeat)))
+	if s.Coded.MaxPayload > coded.PayloadLimit {
+		v.check("coded.max_payload", errors.New(`coded.max_payload is too large: write at most "128MiB"`))
+	}
 	if s.ControlTCP != "" && s.tokenFile == "" {
 		v.check("control.listen", errors.New("whoever reaches the control API speaks as this node: add token_file, a file with a long random token"))
 	}

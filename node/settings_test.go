@@ -11,6 +11,7 @@ import (
 
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -35,6 +36,7 @@ func TestEverySettingReachesTheConfig(t *testing.T) {
 			QueueMessages: 1000, QueueBytes: 16 << 20, InboxBytes: 1 << 20, RateLimit: 500,
 			Heartbeat: time.Second, Timeout: 5 * time.Second, FlushTimeout: 500 * time.Millisecond,
 		},
+		Coded: coded.Config{MaxPayload: 32 << 20, InboxBytes: 128 << 20},
 		Heads: heads.ServiceConfig{
 			MaxTopics: 10, MaxOrigins: 200, MaxBytes: 2 << 20, Fanout: 4, TTL: 5, SeenIDs: 300,
 			AnnounceInterval: 200 * time.Millisecond, RepairInterval: 6 * time.Second,

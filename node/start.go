@@ -139,7 +139,7 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 		return err
 	}
 	n.onClose(n.broadcaster.Close)
-	return nil
+	return n.startCoded()
 }
 
 func (n *Node) startHeads() (err error) {
@@ -170,7 +170,7 @@ func (n *Node) startControl() error {
 	}
 	server, err := control.Serve(control.Backend{
 		Host: n.host, Identity: n.identity, Membership: n.membership,
-		Broadcaster: n.broadcaster, Heads: n.heads, Logs: n.logs, NetworkLogs: n.networkLogs(), Node: n,
+		Broadcaster: n.broadcaster, Coded: n.coded, Heads: n.heads, Logs: n.logs, NetworkLogs: n.networkLogs(), Node: n,
 	}, cfg)
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -40,8 +41,8 @@ var errorCodes = []struct {
 	{connect.CodeAborted, []error{cascade.ErrConflict, cascade.ErrReplaced}},
 	{connect.CodeDataLoss, []error{cascade.ErrDamaged}},
 	{connect.CodeInternal, []error{cascade.ErrStorage}},
-	{connect.CodeResourceExhausted, []error{broadcast.ErrQueueFull, broadcast.ErrLagged, heads.ErrTooManyTopics}},
-	{connect.CodeUnavailable, []error{broadcast.ErrUnreachable, broadcast.ErrClosed, cascade.ErrClosed, heads.ErrClosed}},
+	{connect.CodeResourceExhausted, []error{broadcast.ErrQueueFull, coded.ErrQueueFull, broadcast.ErrLagged, heads.ErrTooManyTopics}},
+	{connect.CodeUnavailable, []error{broadcast.ErrUnreachable, broadcast.ErrClosed, coded.ErrClosed, cascade.ErrClosed, heads.ErrClosed}},
 }
 
 // invalid is the error for a malformed request.
@@ -68,8 +69,8 @@ func (m errorMapper) withCode(err error) error {
 	if m.server.Err() != nil {
 		return errStopping()
 	}
-	if coded, ok := errors.AsType[*connect.Error](err); ok {
-		return coded
+	if known, ok := errors.AsType[*connect.Error](err); ok {
+		return known
 	}
 	if code := codeOf(err); code != connect.CodeUnknown {
 		return connect.NewError(code, err)

@@ -25,6 +25,7 @@ import (
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/heads"
 	"github.com/foggara/foggara/protocols/membership"
 )
@@ -51,6 +52,7 @@ type Backend struct {
 	Identity    *peerstore.Store
 	Membership  *membership.Service
 	Broadcaster *broadcast.Service
+	Coded       *coded.Service
 	Heads       *heads.Service
 	Logs        *cascade.Service
 	// NetworkLogs are the logs of network.toml, followed or not.
@@ -100,6 +102,9 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 	mux.Handle(foggarav1connect.NewNodeServiceHandler(nodeService{b}, opts))
 	mux.Handle(foggarav1connect.NewValidatorsServiceHandler(&validatorsService{Backend: b}, opts))
 	mux.Handle(foggarav1connect.NewMessagesServiceHandler(messagesService{b, s.tasks}, opts))
+	if s := (codedService{b}); b.Coded != nil {
+		mux.Handle(foggarav1connect.NewCodedServiceHandler(s, opts, connect.WithReadMaxBytes(s.requestBytes())))
+	}
 	mux.Handle(foggarav1connect.NewHeadsServiceHandler(headsService{b, topics}, opts))
 	mux.Handle(foggarav1connect.NewLogServiceHandler(logService{b}, opts))
 

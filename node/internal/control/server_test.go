@@ -72,7 +72,7 @@ func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 	require.NoError(t, err)
 	s.server, err = control.Serve(control.Backend{
 		Host: n.Host(), Identity: n.Identity(), Membership: n.Membership(),
-		Broadcaster: n.Broadcaster(), Heads: n.Heads(), Logs: n.Logs(), Node: n,
+		Broadcaster: n.Broadcaster(), Coded: n.Coded(), Heads: n.Heads(), Logs: n.Logs(), Node: n,
 	}, control.Config{Home: s.home, TCP: "127.0.0.1:0", Token: token})
 	require.NoError(t, err)
 
