@@ -3,17 +3,30 @@ package node
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/text"
 )
 
-// ParsePeerAddr parses the multiaddr of another node, which ends in /p2p/ID.
+// ParsePeerAddr parses the multiaddr of another node, which ends in /p2p/ID, or
+// else is a bare /dnsaddr/NAME, whose records list nodes.
 func ParsePeerAddr(s string) (multiaddr.Multiaddr, error) {
+	addr, err := parseBootstrapAddr(s)
+	if err == nil && manet.IsIPUnspecified(addr) {
+		return nil, fmt.Errorf("%q is where that node listens, and nobody can dial it: put in the IP address or DNS name of its machine", addr)
+	}
+	return addr, err
+}
+
+// parseBootstrapAddr lets 0.0.0.0 pass, since a network's file may be in use with it.
+// The dial of such an address fails with a warning.
+func parseBootstrapAddr(s string) (multiaddr.Multiaddr, error) {
 	return parseAddr(s, "/dns4/HOST/udp/4747/quic-v1/p2p/PEER_ID", checkPeerAddr)
 }
 
@@ -26,6 +39,9 @@ func parseAnnounceAddr(s string) (multiaddr.Multiaddr, error) {
 }
 
 func parseAddr(s, form string, check func(multiaddr.Multiaddr) error) (multiaddr.Multiaddr, error) {
+	if strings.ContainsAny(strings.TrimSpace(s), ",; \t\n") {
+		return nil, fmt.Errorf("%q is several addresses in one, or holds a space: give each multiaddr by itself", s)
+	}
 	addr, err := multiaddr.NewMultiaddr(strings.TrimSpace(s))
 	if err != nil {
 		cause := err.Error()
@@ -39,6 +55,8 @@ func parseAddr(s, form string, check func(multiaddr.Multiaddr) error) (multiaddr
 
 func checkPeerAddr(addr multiaddr.Multiaddr) error {
 	switch transport, id := peer.SplitAddr(addr); {
+	case dial.IsPeerList(addr):
+		return nil
 	case id == "":
 		return fmt.Errorf("%q names no peer: end it in /p2p/PEER_ID, as foggara status prints it on that node", addr)
 	case len(transport) == 0:
@@ -59,6 +77,9 @@ func checkAnnounceAddr(addr multiaddr.Multiaddr) error {
 	if manet.IsIPUnspecified(addr) {
 		return fmt.Errorf("nobody can dial %q: announce this machine's public IP address or DNS name", addr)
 	}
+	if slices.ContainsFunc(addr, func(c multiaddr.Component) bool { return isPort(c) && c.Value() == "0" }) {
+		return fmt.Errorf("nobody can dial port 0 of %q: announce the port at which others reach this node", addr)
+	}
 	return checkOwnAddr(addr)
 }
 
@@ -69,11 +90,20 @@ func checkOwnAddr(addr multiaddr.Multiaddr) error {
 	return checkTransport(addr)
 }
 
+func isPort(c multiaddr.Component) bool {
+	return c.Code() == multiaddr.P_TCP || c.Code() == multiaddr.P_UDP
+}
+
 // checkTransport refuses the usual slips. It lets other transports pass, since
 // an application may add its own.
 func checkTransport(addr multiaddr.Multiaddr) error {
 	if len(addr) == 0 {
 		return errors.New("a multiaddr is empty: remove it")
+	}
+	for i, c := range addr {
+		if c.Code() == multiaddr.P_QUIC_V1 && (i == 0 || addr[i-1].Code() != multiaddr.P_UDP) {
+			return fmt.Errorf("%q names no usable transport: write /udp/PORT/quic-v1, or /tcp/PORT alone", addr)
+		}
 	}
 	switch addr[len(addr)-1].Code() {
 	case multiaddr.P_UDP, multiaddr.P_QUIC:

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/dial"
@@ -18,11 +17,11 @@ const maxBootstrap = 64
 // rememberedFile is data/peers.json.
 type rememberedFile struct {
 	stored.Versioned
-	Peers []peer.AddrInfo `json:"peers"`
+	dial.Memory
 }
 
-// Connect dials the node at addr, which ends in /p2p/ID, and checks that it is
-// on this network. The error says which step failed.
+// Connect dials the node at addr, as from ParsePeerAddr, and checks that it answers
+// there and is on this network. The error says which step failed.
 func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
 	_, err := n.membership.Connect(ctx, addr)
 	return err
@@ -37,16 +36,16 @@ func (n *Node) startTrust() {
 }
 
 func (n *Node) bootstrapAddrs() []multiaddr.Multiaddr {
-	addrs := slices.Concat(n.network.Bootstrap, n.cfg.Bootstrap)
-	if n.cfg.Join != nil {
-		addrs = append(addrs, n.cfg.Join)
+	addrs := slices.Concat(n.cfg.Bootstrap, n.cfg.joinAddrs())
+	if n.network != nil {
+		addrs = append(addrs, n.network.Bootstrap...)
 	}
 	return multiaddr.Unique(addrs)
 }
 
 // startKeeper hands the bootstrap and remembered peers to the dialer.
-func (n *Node) startKeeper(remembered []peer.AddrInfo) {
-	keeper := &dial.Keeper{Dialer: dial.For(n.host), Network: n.membership, Remembered: remembered, Save: n.saveRemembered}
+func (n *Node) startKeeper(remembered dial.Memory) {
+	keeper := &dial.Keeper{Dialer: dial.For(n.host), Network: n.membership, Memory: remembered, Save: n.saveRemembered}
 	n.spawn(keeper.Remember, keeper.Recall)
 	for _, addr := range n.bootstrapAddrs() {
 		n.spawn(func(ctx context.Context) {
@@ -58,17 +57,17 @@ func (n *Node) startKeeper(remembered []peer.AddrInfo) {
 }
 
 // readRemembered passes over a damaged file, which holds only hints.
-func (n *Node) readRemembered() ([]peer.AddrInfo, error) {
+func (n *Node) readRemembered() (dial.Memory, error) {
 	var file rememberedFile
 	_, err := stored.ReadJSON(n.home.path(peersName), &file, "it will be replaced")
 	if err != nil && !errors.Is(err, ErrNewerFormat) {
 		log.Warnw("cannot read the remembered peers", "err", err)
-		return nil, nil
+		return dial.Memory{}, nil
 	}
-	return file.Peers, err
+	return file.Memory, err
 }
 
-func (n *Node) saveRemembered(peers []peer.AddrInfo) {
-	err := stored.WriteJSON(n.home.path(peersName), &rememberedFile{Peers: peers})
+func (n *Node) saveRemembered(memory dial.Memory) {
+	err := stored.WriteJSON(n.home.path(peersName), &rememberedFile{Memory: memory})
 	n.warnings.setError("remembered peers", "cannot save the remembered peers: ", err)
 }

@@ -32,6 +32,8 @@ type Config struct {
 	// Join is the address of any member. A node with no network takes that
 	// peer's and saves it; for any other it is one more bootstrap peer.
 	Join multiaddr.Multiaddr
+	// JoinAlso lists more members, which are asked too if Join is slow or down.
+	JoinAlso []multiaddr.Multiaddr
 	// NodeKey decides the peer ID. It is not saved, and must match the home's
 	// key if there is one. The default is the home's key, or a new one.
 	NodeKey crypto.PrivKey
@@ -47,10 +49,11 @@ type Config struct {
 	Pinned peerstore.Key
 
 	// Listen must all succeed. The default is QUIC and TCP on every IPv4
-	// interface: with a home on DefaultPort if it is free, else on any port. An
+	// interface, and every IPv6 one of a machine without IPv4: with a home on DefaultPort if it is free, else on any port. An
 	// empty list that is not nil listens nowhere.
 	Listen []multiaddr.Multiaddr
-	// Announce replaces the addresses that the node gives to others.
+	// Announce replaces the addresses that the node gives to others. An empty list
+	// that is not nil gives none.
 	Announce []multiaddr.Multiaddr
 	// Bootstrap adds to the network's bootstrap peers.
 	Bootstrap []multiaddr.Multiaddr
@@ -108,12 +111,8 @@ func (c *Config) check() error {
 		return errors.New("the control socket lives in the home: set Home, or turn Control off")
 	case c.MaxPeers < 0:
 		return fmt.Errorf("MaxPeers is %d: set 1 or more, or 0 for the default", c.MaxPeers)
-	case c.Join != nil:
-		if err := checkPeerAddr(c.Join); err != nil {
-			return err
-		}
 	}
-	return cmp.Or(checkEach(c.Listen, checkListenAddr), checkEach(c.Announce, checkAnnounceAddr), checkBootstrap(c.Bootstrap))
+	return cmp.Or(checkEach(c.Listen, checkListenAddr), checkEach(c.Announce, checkAnnounceAddr), checkBootstrap(c.Bootstrap), checkBootstrap(c.joinAddrs()))
 }
 
 func or[T comparable](field *T, fallback T) { *field = cmp.Or(*field, fallback) }

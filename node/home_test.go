@@ -157,7 +157,7 @@ func (w *world) checkHome(dir string) {
 	require.Equal(t, peerstore.Invalid, view.Entries()[2].State)
 	remembered, err := n.readRemembered()
 	require.NoError(t, err)
-	require.Equal(t, []peer.AddrInfo{{ID: idOf(t, other), Addrs: other.Listen}}, remembered)
+	require.Equal(t, []peer.AddrInfo{{ID: idOf(t, other), Addrs: other.Listen}}, remembered.Peers)
 
 	blocks, err := n.Logs().Log("blocks")
 	require.NoError(t, err)

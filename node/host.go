@@ -3,7 +3,6 @@ package node
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
@@ -21,13 +20,14 @@ func (n *Node) startHost() error {
 	}
 	n.onClose(n.limits.Close) // the host closes it too, unless it was given another
 	var extra []multiaddr.Multiaddr
-	n.host, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, func(c *libp2p.Config) error {
+	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.dialDefaults, func(c *libp2p.Config) error {
 		extra, c.ListenAddrs = c.ListenAddrs, []multiaddr.Multiaddr{}
 		return nil
 	})
 	if err != nil {
 		return fmt.Errorf("cannot build the libp2p host: %w", err)
 	}
+	n.host = n.policy.Attach(n.plainHost)
 	n.onClose(n.host.Close)
 
 	switch {
@@ -57,9 +57,6 @@ func (n *Node) hostDefaults(c *libp2p.Config) error {
 	}
 	if c.ResourceManager == nil {
 		c.ResourceManager = n.limits
-	}
-	if c.AddrsFactory == nil && len(n.cfg.Announce) > 0 {
-		c.AddrsFactory = func([]multiaddr.Multiaddr) []multiaddr.Multiaddr { return slices.Clone(n.cfg.Announce) }
 	}
 	// A relay with limits cannot carry lanes, so only AutoRelay turns the client on.
 	if !c.RelayCustom {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"runtime"
 	"slices"
 	"strconv"
@@ -13,6 +14,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/internal/dial"
 )
 
 // DefaultPort is the UDP and TCP port of a new home, if it is free.
@@ -55,32 +58,46 @@ func listenError(addr string, err error) error {
 	return fmt.Errorf("cannot listen on %s: %w; %s", addr, err, remedy)
 }
 
-func quicAddr(port int) multiaddr.Multiaddr {
-	return multiaddr.StringCast("/ip4/0.0.0.0/udp/" + strconv.Itoa(port) + "/quic-v1")
+func quicAddr(ip string, port int) multiaddr.Multiaddr {
+	return multiaddr.StringCast(ip + "/udp/" + strconv.Itoa(port) + "/quic-v1")
 }
 
-func tcpAddr(port int) multiaddr.Multiaddr {
-	return multiaddr.StringCast("/ip4/0.0.0.0/tcp/" + strconv.Itoa(port))
+func tcpAddr(ip string, port int) multiaddr.Multiaddr {
+	return multiaddr.StringCast(ip + "/tcp/" + strconv.Itoa(port))
+}
+
+// everywhere returns where a node listens by default. That is IPv6 too only where
+// it must be, since a firewall's rules often cover IPv4 alone.
+func everywhere() []string {
+	if onlyIPv6() {
+		return []string{"/ip4/0.0.0.0", "/ip6/::"}
+	}
+	return []string{"/ip4/0.0.0.0"}
+}
+
+// onlyIPv6 reports whether other machines can reach this one by IPv6, and only so.
+func onlyIPv6() bool {
+	ips := slices.DeleteFunc(dial.InterfaceIPs(), func(ip netip.Addr) bool { return !ip.IsGlobalUnicast() })
+	return len(ips) > 0 && !slices.ContainsFunc(ips, netip.Addr.Is4)
 }
 
 // listenAnywhere listens on port or else on any, with each transport that the
 // host has. It does not probe first, so nodes that start together cannot collide.
 func listenAnywhere(nw network.Network, port int) ([]multiaddr.Multiaddr, error) {
-	for _, on := range []func(int) multiaddr.Multiaddr{quicAddr, tcpAddr} {
-		err := listen(nw, []multiaddr.Multiaddr{on(port)})
-		if errors.Is(err, ErrPortInUse) {
-			err = listen(nw, []multiaddr.Multiaddr{on(0)})
-		}
-		if errors.Is(err, swarm.ErrNoTransport) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		// TCP tries the number that QUIC got: one port is easier to remember.
-		for _, addr := range nw.ListenAddresses() {
-			if udp, err := addr.ValueForProtocol(multiaddr.P_UDP); err == nil {
-				port, _ = strconv.Atoi(udp)
+	for _, ip := range everywhere() {
+		for _, on := range []func(string, int) multiaddr.Multiaddr{quicAddr, tcpAddr} {
+			err := listen(nw, []multiaddr.Multiaddr{on(ip, port)})
+			if errors.Is(err, ErrPortInUse) {
+				err = listen(nw, []multiaddr.Multiaddr{on(ip, 0)})
+			}
+			if err != nil && !errors.Is(err, swarm.ErrNoTransport) {
+				return nil, err
+			}
+			// The others try the number that QUIC got: one port is easier to remember.
+			for _, addr := range nw.ListenAddresses() {
+				if udp, err := addr.ValueForProtocol(multiaddr.P_UDP); err == nil {
+					port, _ = strconv.Atoi(udp)
+				}
 			}
 		}
 	}
@@ -103,7 +120,11 @@ func freeListenAddrs() ([]multiaddr.Multiaddr, error) {
 		tcp, err = net.ListenTCP("tcp4", &net.TCPAddr{Port: got})
 		_ = udp.Close()
 		if err == nil {
-			return []multiaddr.Multiaddr{quicAddr(got), tcpAddr(got)}, tcp.Close()
+			var addrs []multiaddr.Multiaddr
+			for _, ip := range everywhere() {
+				addrs = append(addrs, quicAddr(ip, got), tcpAddr(ip, got))
+			}
+			return addrs, tcp.Close()
 		}
 	}
 	return nil, fmt.Errorf("cannot find a free port (name one with --listen): %w", err)

@@ -79,7 +79,7 @@ func parseNetwork(name string, data []byte) (*Network, error) {
 		return nil, err
 	}
 	v := &values{file: file}
-	n := &Network{Name: raw.Name, Bootstrap: parseList(v, "bootstrap", raw.Bootstrap, ParsePeerAddr)}
+	n := &Network{Name: raw.Name, Bootstrap: parseList(v, "bootstrap", raw.Bootstrap, parseBootstrapAddr)}
 	for i, e := range raw.Validators {
 		n.Validators = append(n.Validators, e.parse(v, fmt.Sprint("validators.", i)))
 	}

@@ -11,9 +11,8 @@ import (
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/node/internal/limits"
 	"github.com/foggara/foggara/peerstore"
@@ -32,10 +31,13 @@ type Node struct {
 	lock        *homeLock // nil without a home
 	network     *Network
 	description []byte // network.toml, as served to joiners
-	joined      bool
+	joined      *membership.Joined
 
 	limits      *limits.Manager
-	host        host.Host
+	policy      *dial.Policy
+	withholds   bool      // the policy chooses which addresses are published
+	host        host.Host // with the policy attached
+	plainHost   host.Host
 	identity    *peerstore.Store
 	membership  *membership.Service
 	pubsub      *pubsub.PubSub
@@ -84,37 +86,17 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 // ID returns the node's peer ID.
 func (n *Node) ID() peer.ID { return n.home.id }
 
-// Addrs returns the addresses at which others can dial the node, each ending in
-// /p2p/ID. QUIC comes first.
-func (n *Node) Addrs() []multiaddr.Multiaddr {
-	addrs := n.host.Addrs()
-	if len(addrs) == 0 {
-		return nil
-	}
-	addrs, _ = peer.AddrInfoToP2pAddrs(&peer.AddrInfo{ID: n.ID(), Addrs: addrs})
-	rank := func(addr multiaddr.Multiaddr) (r int) {
-		if _, err := addr.ValueForProtocol(multiaddr.P_QUIC_V1); err != nil {
-			r += 2
-		}
-		if !manet.IsIPLoopback(addr) {
-			r++
-		}
-		return r
-	}
-	slices.SortStableFunc(addrs, func(a, b multiaddr.Multiaddr) int { return rank(a) - rank(b) })
-	return addrs
-}
-
 // Network returns a copy of the network as it was at the start. Identity has the
 // current validator set.
 func (n *Node) Network() *Network { return n.network.clone() }
 
 // Joined reports whether New took the network from the peer at Config.Join. If
-// so, show its Fingerprint, since only that peer vouches for it.
-func (n *Node) Joined() bool { return n.joined }
+// so, show its Fingerprint, since only that peer vouches for it. The node also took
+// that peer's validator set in force, which Identity has.
+func (n *Node) Joined() bool { return n.joined != nil }
 
 // Host returns the libp2p host, on which an application may run its own protocols.
-func (n *Node) Host() host.Host { return n.host }
+func (n *Node) Host() host.Host { return n.plainHost }
 
 // PubSub returns the gossipsub instance that carries heads. Other topics may share it.
 func (n *Node) PubSub() *pubsub.PubSub { return n.pubsub }

@@ -41,7 +41,7 @@ func (s *settings) table() []setting {
 	return []setting{
 		listSetting("listen", &s.Listen, parseListenAddr),
 		listSetting("announce", &s.Announce, parseAnnounceAddr),
-		listSetting("bootstrap", &s.Bootstrap, ParsePeerAddr),
+		listSetting("bootstrap", &s.Bootstrap, parseBootstrapAddr),
 
 		countSetting("peers.max", &s.MaxPeers, DefaultMaxPeers, 1, maxCount),
 		listSetting("peers.trusted", &s.Trusted, parsePeerID),

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/tomlfile"
 	"github.com/foggara/foggara/node/internal/control"
 	"github.com/foggara/foggara/protocols/broadcast"
@@ -25,6 +26,8 @@ func (n *Node) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	n.policy = dial.NewPolicy()
+	n.policy.Expect(n.bootstrapAddrs(), remembered.Networks)
 	if err := n.startHost(); err != nil {
 		return err
 	}
@@ -37,6 +40,7 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	n.startKeeper(remembered)
+	n.warnings.set("addresses", n.addressWarning())
 	if err := n.startHTTP(); err != nil {
 		return err
 	}
@@ -98,7 +102,7 @@ func (n *Node) readNetwork() (err error) {
 		if n.description, err = tomlfile.Read(path); err == nil {
 			n.network, err = parseNetwork(path, n.description)
 		}
-	case n.cfg.Join != nil:
+	case len(n.cfg.joinAddrs()) > 0:
 		return nil
 	case n.home.dir == "":
 		err = fmt.Errorf("%w: set Config.Network, or Config.Join to the address of any member", ErrNoNetwork)
@@ -118,6 +122,9 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 		_ = c.Close()
 	}
 	if err := n.startIdentity(ctx); err != nil {
+		return err
+	}
+	if err := n.adoptValidators(); err != nil {
 		return err
 	}
 	n.startTrust()

@@ -45,11 +45,18 @@ var (
 // goroutine between calls.
 type Dialer struct {
 	host    host.Host
+	policy  *Policy // may be nil
 	routing routing.PeerRouting
 }
 
 // For returns the Dialer of h.
-func For(h host.Host) *Dialer { return &Dialer{host: h} }
+func For(h host.Host) *Dialer {
+	attached, _ := h.(withPolicy)
+	return &Dialer{host: h, policy: attached.policy}
+}
+
+// Policy returns the host's, which may be nil.
+func (d *Dialer) Policy() *Policy { return d.policy }
 
 // WithRouting returns a Dialer that asks r for a peer whose addresses fail.
 func (d *Dialer) WithRouting(r routing.PeerRouting) *Dialer {
@@ -84,6 +91,8 @@ func (d *Dialer) Dial(ctx context.Context, to peer.AddrInfo) (network.Conn, erro
 		return nil, ErrRelayed
 	case err == nil:
 		return conn, nil
+	case errors.Is(err, swarm.ErrNoAddresses) && len(to.Addrs) > 0:
+		return nil, fmt.Errorf("its addresses %v are on a private network where this node has met no peer: it must announce a public one", to.Addrs)
 	case errors.Is(err, swarm.ErrNoAddresses):
 		return nil, ErrNoAddress
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
@@ -98,7 +107,7 @@ func (d *Dialer) Dial(ctx context.Context, to peer.AddrInfo) (network.Conn, erro
 // since a stale address may be silent for all the time that the caller has.
 func (d *Dialer) routed(ctx context.Context, to peer.AddrInfo) (network.Conn, error) {
 	if d.routing == nil {
-		return d.Connect(ctx, to)
+		return d.heard(ctx, to)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -112,13 +121,13 @@ func (d *Dialer) routed(ctx context.Context, to peer.AddrInfo) (network.Conn, er
 			return
 		}
 		if info, err := d.routing.FindPeer(ctx, to.ID); err == nil {
-			if conn, err := d.Connect(ctx, peer.AddrInfo{ID: to.ID, Addrs: info.Addrs}); err == nil {
+			if conn, err := d.heard(ctx, peer.AddrInfo{ID: to.ID, Addrs: info.Addrs}); err == nil {
 				found <- conn
 				cancel()
 			}
 		}
 	}()
-	conn, err := d.Connect(ctx, to)
+	conn, err := d.heard(ctx, to)
 	if err == nil {
 		cancel()
 	}
@@ -129,8 +138,13 @@ func (d *Dialer) routed(ctx context.Context, to peer.AddrInfo) (network.Conn, er
 	return conn, err
 }
 
-// Connect is Dial for a caller that takes a relayed connection too, and reads
-// libp2p's own error. It asks no routing.
+// heard is Connect for addresses that a peer gave.
+func (d *Dialer) heard(ctx context.Context, to peer.AddrInfo) (network.Conn, error) {
+	return d.Connect(ctx, peer.AddrInfo{ID: to.ID, Addrs: d.policy.Dialable(to.Addrs)})
+}
+
+// Connect dials addresses that the operator gave, whatever their scope. It takes a
+// relayed connection too, asks no routing, and returns libp2p's own error.
 func (d *Dialer) Connect(ctx context.Context, to peer.AddrInfo) (network.Conn, error) {
 	d.host.Peerstore().AddAddrs(to.ID, slices.DeleteFunc(slices.Clone(to.Addrs), func(a multiaddr.Multiaddr) bool { return len(a) == 0 }), peerstore.TempAddrTTL)
 	// network.WithForceDirectDial would skip the backoff too, but under it a dial
@@ -141,7 +155,7 @@ func (d *Dialer) Connect(ctx context.Context, to peer.AddrInfo) (network.Conn, e
 	return d.host.Network().DialPeer(ctx, to.ID)
 }
 
-// Some connects to n of the candidates, n at a time. It moves on from those
+// Some connects to n of the peers that the host has heard of, n at a time. It moves on from those
 // that fail until the time is up.
 func (d *Dialer) Some(ctx context.Context, candidates []peer.AddrInfo, n int, timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -151,13 +165,24 @@ func (d *Dialer) Some(ctx context.Context, candidates []peer.AddrInfo, n int, ti
 	for range min(n, len(candidates)) {
 		dials.Go(func() {
 			for i := taken.Add(1); i <= int64(len(candidates)) && ctx.Err() == nil; i = taken.Add(1) {
-				if _, err := d.Connect(ctx, candidates[i-1]); err == nil {
+				if !d.policy.MayExplore(candidates[i-1].ID) {
+					continue
+				}
+				if _, err := d.heard(ctx, candidates[i-1]); err == nil {
 					return
 				}
 			}
 		})
 	}
 	dials.Wait()
+}
+
+// Refer returns the addresses of one peer that another, connected one may be told.
+func (d *Dialer) Refer(to, about peer.ID) []multiaddr.Multiaddr {
+	if conn := Direct(d.host, to); conn != nil {
+		return d.policy.Tellable(conn, d.host.Peerstore().PeerInfo(about))
+	}
+	return nil
 }
 
 // closeRelayed makes way for a direct dial, which libp2p does not make while it
@@ -202,5 +227,5 @@ func oneLine(err error) error {
 	for _, each := range failure.DialErrors {
 		causes = append(causes, fmt.Sprintf("%s: %v", each.Address, each.Cause))
 	}
-	return errors.New(strings.Join(causes, "; "))
+	return errors.New(WithRemedy(strings.Join(causes, "; ")))
 }

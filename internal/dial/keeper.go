@@ -3,6 +3,7 @@ package dial
 import (
 	"context"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -41,13 +42,20 @@ type Network interface {
 // Keeper keeps a host in its network. It redials bootstrap peers, and remembers
 // the members that it met last, to find the network again without them.
 type Keeper struct {
-	Dialer  *Dialer
+	Dialer  *Dialer // of a host with a Policy
 	Network Network
-	// Remembered starts as what Save was last given.
-	Remembered []peer.AddrInfo
-	Save       func([]peer.AddrInfo)
+	// Memory starts as what Save was last given.
+	Memory Memory
+	Save   func(Memory)
 
-	mu sync.Mutex // guards Remembered, which is never changed in place
+	mu sync.Mutex // guards Memory, which is never changed in place
+}
+
+// Memory is what a host keeps of its peers from one run to the next.
+type Memory struct {
+	Peers []peer.AddrInfo `json:"peers"`
+	// Networks is where it met them; see Policy.Expect.
+	Networks []netip.Prefix `json:"networks,omitempty"`
 }
 
 // Pause is the time between dials of a bootstrap peer. It is short for a node with
@@ -68,7 +76,8 @@ func (k *Keeper) Bootstrap(ctx context.Context, addr multiaddr.Multiaddr, report
 			if time.Since(last) < Pause(failures, len(k.Network.Members())) {
 				continue
 			}
-			if _, err := k.Network.Connect(ctx, addr); err != nil {
+			reached, err := k.Network.Connect(ctx, addr)
+			if err != nil {
 				failures, last = failures+1, time.Now()
 				// One failure says little: another of the peer's addresses may be answering.
 				if ctx.Err() == nil && failures > 1 {
@@ -76,6 +85,7 @@ func (k *Keeper) Bootstrap(ctx context.Context, addr multiaddr.Multiaddr, report
 				}
 				continue
 			}
+			id = reached // which of a peer list may be any
 		}
 		failures, last = 0, time.Now()
 		report(nil)
@@ -126,7 +136,7 @@ func (k *Keeper) Remember(ctx context.Context) {
 func (k *Keeper) remembered() []peer.AddrInfo {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return slices.Clone(k.Remembered[:min(len(k.Remembered), maxRemembered)])
+	return slices.Clone(k.Memory.Peers[:min(len(k.Memory.Peers), maxRemembered)])
 }
 
 // update lets a peer that is gone keep its place until a member needs it.
@@ -150,11 +160,12 @@ func (k *Keeper) update() {
 			peers[i], changed = now, true
 		}
 	}
-	if changed {
+	networks := k.Dialer.policy.Met()
+	if changed || len(members) > 0 && !slices.Equal(networks, k.Memory.Networks) {
 		k.mu.Lock()
-		k.Remembered = peers
+		k.Memory = Memory{peers, networks}
 		k.mu.Unlock()
-		k.Save(peers)
+		k.Save(k.Memory)
 	}
 }
 

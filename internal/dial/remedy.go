@@ -10,17 +10,23 @@ const OpenFilesRemedy = "raise the limit with ulimit -n, or LimitNOFILE under sy
 
 const clockRemedy = "check that both machines' clocks are right"
 
-// WithRemedy adds to a message what to do about a cause that lies in the machine.
-// It takes text, since libp2p flattens these errors, and some come from the peer.
+// Remedy says what to do if a message shows a cause that lies in the machine, and
+// is otherwise empty. It takes text, since libp2p flattens these errors, and some
+// come from the peer.
+func Remedy(message string) string {
+	switch {
+	case strings.Contains(message, syscall.EMFILE.Error()):
+		return OpenFilesRemedy
+	case strings.Contains(message, "certificate has expired or is not yet valid"), strings.Contains(message, "tls: bad certificate"):
+		return clockRemedy
+	}
+	return ""
+}
+
+// WithRemedy adds its Remedy to a message that lacks it.
 func WithRemedy(message string) string {
-	for _, known := range [][2]string{
-		{syscall.EMFILE.Error(), OpenFilesRemedy},
-		{"certificate has expired or is not yet valid", clockRemedy},
-		{"tls: bad certificate", clockRemedy},
-	} {
-		if strings.Contains(message, known[0]) && !strings.Contains(message, known[1]) {
-			message += "; " + known[1]
-		}
+	if remedy := Remedy(message); !strings.Contains(message, remedy) {
+		return message + "; " + remedy
 	}
 	return message
 }

@@ -160,7 +160,7 @@ func (f *feeder) reply(h history, req request, answer pb.Answer) *pb.Reply {
 	}
 	for _, other := range others {
 		ref := &pb.Referral{Id: []byte(other.ID)}
-		for _, addr := range f.host.Peerstore().Addrs(other.ID) {
+		for _, addr := range dial.For(f.host).Refer(req.from, other.ID) {
 			if b := addr.Bytes(); len(ref.Addrs) < maxAddrs && len(b) <= maxAddrSize {
 				ref.Addrs = append(ref.Addrs, b)
 			}

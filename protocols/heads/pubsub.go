@@ -36,12 +36,15 @@ func NewPubSub(ctx context.Context, h host.Host, opts ...pubsub.Option) (*pubsub
 	params.Dlazy = 3
 	params.HistoryGossip = 1
 	params.Connectors = 1
+	screen := newScreen()
 	return pubsub.NewGossipSub(ctx, h, append([]pubsub.Option{
 		pubsub.WithGossipSubParams(params),
 		pubsub.WithPeerOutboundQueueSize(pubsubQueue),
 		pubsub.WithValidateQueueSize(pubsubQueue),
 		pubsub.WithSeenMessagesTTL(pubsubSeenTTL),
 		pubsub.WithSubscriptionFilter(newSubscriptionLimit(h.Network())),
+		pubsub.WithAppSpecificRpcInspector(screen.inspect),
+		pubsub.WithRawTracer(screen),
 		pubsub.WithLogger(slog.New(logging.SlogHandler()).With("logger", "pubsub")),
 	}, opts...)...)
 }

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/sec"
-	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/dial"
@@ -53,13 +50,18 @@ func (e *StepError) Error() string {
 // Unwrap returns the cause.
 func (e *StepError) Unwrap() error { return e.Err }
 
-// Connect dials addr, which ends in /p2p/ID, whatever the dial backoff, and
-// returns once the peer has passed the network check. The error is a *StepError.
+// Connect dials addr, whatever the dial backoff, and returns once the peer has
+// answered there and has passed the network check. addr ends in /p2p/ID, or is a
+// bare /dnsaddr/NAME, of whose peers any will do. The error is a *StepError.
 func (s *Service) Connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.ID, error) {
+	return firstOf(ctx, s.host, []multiaddr.Multiaddr{addr}, s.connect)
+}
+
+func (s *Service) connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.ID, error) {
 	if s.tasks.Cancelled() {
 		return "", &StepError{addr, StepDial, ErrClosed}
 	}
-	_, id := peer.SplitAddr(addr)
+	transport, id := peer.SplitAddr(addr)
 	// Before the dial, since a refusal can end the connection before that returns.
 	verdict := make(chan error, 1)
 	s.mu.Lock()
@@ -78,6 +80,11 @@ func (s *Service) Connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.I
 	}
 	if err != nil {
 		return "", &StepError{addr, StepNetwork, err}
+	}
+	if len(transport) > 0 {
+		if err := dial.For(s.host).Probe(ctx, id, transport); err != nil {
+			return "", connectedElsewhere(explainDial(addr, err))
+		}
 	}
 	return id, nil
 }
@@ -134,54 +141,7 @@ func (s *Service) stopWaiting(id peer.ID, verdict chan error) {
 	}
 }
 
-// reach connects h to addr. Names are left to the host, which may have a
-// resolver of its own.
-func reach(ctx context.Context, h host.Host, addr multiaddr.Multiaddr) (peer.ID, error) {
-	transport, id := peer.SplitAddr(addr)
-	switch id {
-	case "":
-		return "", &StepError{addr, StepAddress, errors.New("it must end in /p2p/ and the peer's ID, as foggara status prints it")}
-	case h.ID():
-		return "", &StepError{addr, StepPeerID, errors.New("that is this node's own peer ID: give another node's address")}
-	}
-	if _, err := dial.For(h).Connect(ctx, peer.AddrInfo{ID: id, Addrs: []multiaddr.Multiaddr{transport}}); err != nil {
-		step, cause := explainDial(transport, err)
-		return "", &StepError{addr, step, cause}
-	}
-	return id, nil
-}
-
-// explainDial finds the step and one cause in the swarm's report, which lists
-// every address that it knew for the peer.
-func explainDial(transport multiaddr.Multiaddr, err error) (Step, error) {
-	var report *swarm.DialError
-	if errors.As(err, &report) {
-		failures := report.DialErrors
-		if i := slices.IndexFunc(failures, func(f swarm.TransportError) bool { return f.Address.Equal(transport) }); i >= 0 {
-			failures = failures[i:]
-		}
-		switch name := dnsName(transport); {
-		case len(failures) > 0:
-			err = failures[0].Cause
-		case name != "" && errors.Is(err, swarm.ErrNoGoodAddresses):
-			return StepResolve, fmt.Errorf("found no address for %q: check the name and this machine's DNS", name)
-		case report.Cause != nil:
-			err = report.Cause
-		}
-	}
-	var mismatch sec.ErrPeerIDMismatch
-	if errors.As(err, &mismatch) {
-		return StepPeerID, fmt.Errorf("the node at that address is %s: correct the part after /p2p/", mismatch.Actual)
-	}
-	if errors.Is(err, swarm.ErrNoTransport) {
-		return StepDial, fmt.Errorf("%w: use /udp/PORT/quic-v1 or /tcp/PORT", err)
-	}
-	return StepDial, fmt.Errorf("%w: check that the node runs there and that no firewall is in the way", err)
-}
-
-func dnsName(addr multiaddr.Multiaddr) string {
-	if len(addr) > 0 && slices.Contains([]int{multiaddr.P_DNS, multiaddr.P_DNS4, multiaddr.P_DNS6, multiaddr.P_DNSADDR}, addr[0].Code()) {
-		return addr[0].Value()
-	}
-	return ""
+func connectedElsewhere(failure *StepError) error {
+	failure.Err = fmt.Errorf("%w (the peer is connected by another address)", failure.Err)
+	return failure
 }

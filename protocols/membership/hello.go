@@ -43,6 +43,7 @@ type greeting struct {
 }
 
 func (s *Service) greeting() greeting {
+	s.refreshAddrs() // which can depend on where this very connection comes from
 	own := s.held.Own()
 	hello := &pb.Hello{Network: s.store.Network(), Card: own.Data}
 	s.mu.Lock()

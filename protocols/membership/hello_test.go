@@ -48,7 +48,7 @@ func TestAClientNeedsOnlyTheNetworksName(t *testing.T) {
 
 		// It serves neither of the streams that this makes the node open.
 		require.NoError(t, n.store.SetValidators(nil))
-		require.NoError(t, n.store.ClaimPin(keys[0].Key()))
+		n.store.SetAddrs(nil)
 		time.Sleep(5 * time.Minute)
 		require.True(t, n.IsMember(client.ID()))
 		requireIdle(t, n)

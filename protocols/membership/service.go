@@ -1,7 +1,6 @@
 package membership
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -18,12 +17,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/time/rate"
 
-	"github.com/foggara/foggara/internal/frame"
 	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/peerstore"
-	"github.com/foggara/foggara/protocols/membership/internal/pb"
 )
 
 var log = logging.Logger("foggara/membership")
@@ -55,7 +52,7 @@ type Service struct {
 	host        host.Host
 	store       *peerstore.Store
 	held        statement.Store
-	description []byte // framed once, and shared by all who fetch it
+	description description
 	notifiee    network.Notifiee
 	tasks       *tasks.Group
 
@@ -85,10 +82,6 @@ func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 	if len(cfg.Description) > MaxDescriptionSize {
 		return nil, fmt.Errorf("the network's description has %d bytes, and the most is %d", len(cfg.Description), MaxDescriptionSize)
 	}
-	var description bytes.Buffer
-	if err := frame.Write(&description, &pb.Description{Text: cfg.Description}); err != nil {
-		return nil, err
-	}
 	refusals, err := simplelru.NewLRU[peer.ID, refusal](maxRefusals, nil)
 	if err != nil {
 		return nil, err
@@ -101,7 +94,7 @@ func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 		host:            h,
 		store:           store,
 		held:            statement.Of(store),
-		description:     description.Bytes(),
+		description:     description{text: slices.Clone(cfg.Description)},
 		validatorBudget: newBudget(),
 		strangerBudget:  newBudget(),
 		fetches:         fetches{pending: map[statement.ID]chan struct{}{}},
@@ -142,13 +135,17 @@ func (s *Service) followAddrs(ctx context.Context, sub event.Subscription) {
 	for {
 		select {
 		case <-sub.Out():
-			// A closing host has no addresses, which is nothing to announce.
-			if addrs := s.host.Addrs(); len(addrs) > 0 {
-				s.store.SetAddrs(addrs)
-			}
+			s.refreshAddrs()
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+func (s *Service) refreshAddrs() {
+	// A closing host has no listeners, which is nothing to announce.
+	if addrs := s.host.Addrs(); len(addrs) > 0 || len(s.host.Network().ListenAddresses()) > 0 {
+		s.store.SetAddrs(addrs)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/internal/dial"
 )
 
 type nodeService struct{ Backend }
@@ -64,11 +65,14 @@ func (s nodeService) Peers(context.Context, *connect.Request[foggarav1.PeersRequ
 }
 
 func (s nodeService) Connect(ctx context.Context, req *connect.Request[foggarav1.ConnectRequest]) (*connect.Response[foggarav1.ConnectResponse], error) {
-	addr, id, err := parsePeerAddr(req.Msg.Addr)
-	if err != nil {
-		return nil, err
+	addr, err := multiaddr.NewMultiaddr(req.Msg.Addr)
+	if err != nil || !dial.IsPeerList(addr) {
+		if addr, _, err = parsePeerAddr(req.Msg.Addr); err != nil {
+			return nil, err
+		}
 	}
-	if err := s.Node.Connect(ctx, addr); err != nil {
+	id, err := s.Membership.Connect(ctx, addr)
+	if err != nil {
 		return nil, connect.NewError(connect.CodeUnavailable, err)
 	}
 	return connect.NewResponse(&foggarav1.ConnectResponse{PeerId: id.String()}), nil

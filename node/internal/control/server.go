@@ -61,7 +61,6 @@ type Backend struct {
 	Node interface {
 		Addrs() []multiaddr.Multiaddr
 		Warnings() []string
-		Connect(context.Context, multiaddr.Multiaddr) error
 	}
 }
 

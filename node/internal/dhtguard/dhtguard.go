@@ -2,13 +2,11 @@
 // As it comes, the DHT allocates up to 4 MiB on reading a request's length, and
 // stores every provider record that it is sent.
 //
-// It does not stop a flood of records from pushing out honest ones.
+// It also holds the DHT to the host's dial.Policy. It does not stop a flood of records from pushing out honest ones.
 package dhtguard
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
 	"time"
 
 	"github.com/hashicorp/golang-lru/simplelru"
@@ -18,8 +16,8 @@ import (
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/libp2p/go-libp2p-kad-dht/records"
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/core/protocol"
+
+	"github.com/foggara/foggara/internal/dial"
 )
 
 const (
@@ -28,8 +26,6 @@ const (
 	// MaxRecords bounds the provider records held; the oldest goes first.
 	MaxRecords = 4096
 )
-
-var errTooLarge = errors.New("DHT request too large")
 
 // New starts a DHT that stores no values, and provider records for lifetime.
 func New(h host.Host, lifetime time.Duration, opts ...dht.Option) (*dht.IpfsDHT, error) {
@@ -44,7 +40,9 @@ func New(h host.Host, lifetime time.Duration, opts ...dht.Option) (*dht.IpfsDHT,
 	if err != nil {
 		return nil, err
 	}
-	return dht.New(guardedHost{h}, append(opts,
+	policy := dial.For(h).Policy()
+	return dht.New(guardedHost{h, policy}, append(opts,
+		dht.AddressFilter(policy.Dialable),
 		dht.DisableValues(),
 		dht.ProviderDatastore(dssync.MutexWrap(store)),
 		dht.ProviderManagerOpts(records.Cache(noCache{cache}), records.ProvideValidity(lifetime), records.ProviderAddrTTL(lifetime)),
@@ -68,37 +66,4 @@ func (s *boundedStore) Put(ctx context.Context, key datastore.Key, value []byte)
 
 func (s *boundedStore) Batch(context.Context) (datastore.Batch, error) {
 	return datastore.NewBasicBatch(s), nil
-}
-
-type guardedHost struct{ host.Host }
-
-func (h guardedHost) SetStreamHandler(id protocol.ID, handle network.StreamHandler) {
-	h.Host.SetStreamHandler(id, func(s network.Stream) { handle(&guardedStream{Stream: s}) })
-}
-
-// guardedStream follows the length prefixes of what is read through it.
-type guardedStream struct {
-	network.Stream
-	prefix []byte // the part of a length read so far
-	body   int    // bytes until the next length
-}
-
-func (s *guardedStream) Read(p []byte) (int, error) {
-	n, err := s.Stream.Read(p)
-	for rest := p[:n]; len(rest) > 0; {
-		if s.body > 0 {
-			skip := min(s.body, len(rest))
-			s.body, rest = s.body-skip, rest[skip:]
-			continue
-		}
-		s.prefix, rest = append(s.prefix, rest[0]), rest[1:]
-		size, width := binary.Uvarint(s.prefix)
-		if width < 0 || size > MaxRequest {
-			return 0, errTooLarge
-		}
-		if width > 0 {
-			s.prefix, s.body = s.prefix[:0], int(size)
-		}
-	}
-	return n, err
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
-	"github.com/multiformats/go-multiaddr"
 	"github.com/spf13/cobra"
 
 	"github.com/foggara/foggara/node"
@@ -57,6 +56,7 @@ free and on another if not. The port is saved in config.toml.`,
 			if err != nil {
 				return err
 			}
+			a.noteForeignAddrs(opts.Listen)
 			return a.printIdentity(home, row("Home", dir))
 		},
 	}
@@ -75,10 +75,10 @@ free and on another if not. The port is saved in config.toml.`,
 }
 
 func (f *initFlags) options() (opts node.InitOptions, err error) {
-	if opts.Listen, err = parseMultiaddrs("--listen", f.listen); err != nil {
+	if opts.Listen, err = parseAddrs("--listen", f.listen, parseListenAddr); err != nil {
 		return opts, err
 	}
-	if opts.Announce, err = parseMultiaddrs("--announce", f.announce); err != nil {
+	if opts.Announce, err = parseAddrs("--announce", f.announce, parseMultiaddr); err != nil {
 		return opts, err
 	}
 	if opts.Network, err = f.loadNetwork(); err != nil {
@@ -90,13 +90,9 @@ func (f *initFlags) options() (opts node.InitOptions, err error) {
 }
 
 func (f *initFlags) loadNetwork() (network *node.Network, err error) {
-	var bootstrap []multiaddr.Multiaddr
-	for _, value := range f.bootstrap {
-		addr, err := node.ParsePeerAddr(value)
-		if err != nil {
-			return nil, fmt.Errorf("--bootstrap: %w", err)
-		}
-		bootstrap = append(bootstrap, addr)
+	bootstrap, err := parseAddrs("--bootstrap", f.bootstrap, node.ParsePeerAddr)
+	if err != nil {
+		return nil, err
 	}
 	switch {
 	case f.networkFile != "":
@@ -162,17 +158,6 @@ func (f *initFlags) loadNodeKey() (crypto.PrivKey, error) {
 		return nil, err
 	}
 	return file.NodeKey()
-}
-
-func parseMultiaddrs(flag string, values []string) (addrs []multiaddr.Multiaddr, err error) {
-	for _, value := range values {
-		addr, err := parseMultiaddr(flag, value)
-		if err != nil {
-			return nil, err
-		}
-		addrs = append(addrs, addr)
-	}
-	return addrs, nil
 }
 
 func newIDCommand(a *app) *cobra.Command {

@@ -2,8 +2,8 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	logging "github.com/ipfs/go-log/v2"
@@ -14,9 +14,8 @@ import (
 
 func newRunCommand(a *app) *cobra.Command {
 	var (
-		join     string
-		listen   []string
-		logFlags node.Logging
+		join, listen []string
+		logFlags     node.Logging
 	)
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -35,13 +34,11 @@ fingerprint and saves it. It never replaces one that it has.`,
 			if cfg.Home, err = a.home(); err != nil {
 				return err
 			}
-			if cfg.Listen, err = parseMultiaddrs("--listen", listen); err != nil {
+			if cfg.Listen, err = parseAddrs("--listen", listen, parseListenAddr); err != nil {
 				return err
 			}
-			if cmd.Flags().Changed("join") {
-				if cfg.Join, err = node.ParsePeerAddr(join); err != nil {
-					return fmt.Errorf("--join: %w", err)
-				}
+			if cfg.JoinAlso, err = parseAddrs("--join", join, node.ParsePeerAddr); err != nil {
+				return err
 			}
 			// A validator must not die because the reader of its log has, or rotates it.
 			signal.Ignore(syscall.SIGPIPE, syscall.SIGHUP)
@@ -51,7 +48,7 @@ fingerprint and saves it. It never replaces one that it has.`,
 			return a.runNode(cmd.Context(), cfg)
 		},
 	}
-	cmd.Flags().StringVar(&join, "join", "", "the `MULTIADDR` of any member of the network")
+	cmd.Flags().StringArrayVar(&join, "join", nil, "the `MULTIADDR` of any member of the network, or /dnsaddr/NAME; repeat it for several")
 	cmd.Flags().StringArrayVar(&listen, "listen", nil, "a `MULTIADDR` to listen on in this run, in place of the configured ones; repeat it for several")
 	cmd.Flags().StringVar(&logFlags.Level, "log-level", "", "log at this `LEVEL`: debug, info, warn or error (default: as in config.toml)")
 	cmd.Flags().StringVar(&logFlags.Format, "log-format", "", "log in this `FORMAT`: text or json (default: as in config.toml)")
@@ -78,6 +75,9 @@ func (a *app) printStart(n *node.Node) error {
 	// The log has it too, and a log in JSON must have no other line.
 	if n.Joined() && logging.GetConfig().Format != logging.JSONOutput {
 		a.notef("Joined network %q and saved its network.toml, with fingerprint %s", network.Name, network.Fingerprint())
+		if set := n.Identity().Validators(); !slices.Equal(set, network.Validators) {
+			a.notef("Took the validator set in force (%d validators), which has replaced the one in network.toml", len(set))
+		}
 	}
 	addrs := []string{}
 	var rows [][]string

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
-	"github.com/multiformats/go-multiaddr"
 	"github.com/spf13/cobra"
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
@@ -106,8 +105,8 @@ name, dialling, checking the peer ID, or checking the network.`,
 		Example: "  foggara connect /ip4/192.0.2.7/udp/4747/quic-v1/p2p/12D3KooW...",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if _, err := parseMultiaddr("address", args[0]); err != nil {
-				return err
+			if _, err := parseMultiaddr(args[0]); err != nil {
+				return fmt.Errorf("address: %w", err)
 			}
 			res, err := client(a, foggarav1connect.NewNodeServiceClient).Connect(cmd.Context(), connect.NewRequest(&foggarav1.ConnectRequest{Addr: args[0]}))
 			if err != nil {
@@ -116,13 +115,4 @@ name, dialling, checking the peer ID, or checking the network.`,
 			return a.printf(map[string]string{"peerId": res.Msg.PeerId}, "Connected to %s", res.Msg.PeerId)
 		},
 	}
-}
-
-// parseMultiaddr parses the value of the flag or argument that what names.
-func parseMultiaddr(what, value string) (multiaddr.Multiaddr, error) {
-	addr, err := multiaddr.NewMultiaddr(value)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w: write a multiaddr such as /ip4/192.0.2.7/udp/4747/quic-v1, and add /p2p/PEER_ID to name another node", what, err)
-	}
-	return addr, nil
 }

@@ -255,7 +255,11 @@ func (x *Delivery) GetStatements() [][]byte {
 type Description struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The sender's network.toml, of at most 32 MiB; empty if it serves none.
-	Text          []byte `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Text []byte `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// The sender's validator set in force, which may have replaced the one in
+	// text. It is left out if it would take the message past 32 MiB.
+	// Each member is a Validator, behind its length as a varint.
+	Validators    []byte `protobuf:"bytes,2,opt,name=validators,proto3" json:"validators,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -297,6 +301,84 @@ func (x *Description) GetText() []byte {
 	return nil
 }
 
+func (x *Description) GetValidators() []byte {
+	if x != nil {
+		return x.Validators
+	}
+	return nil
+}
+
+// Validator is one member of a set.
+type Validator struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the form scheme:hex.
+	Key  string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The peer ID that the key is pinned to, if any.
+	Peer          []byte `protobuf:"bytes,3,opt,name=peer,proto3" json:"peer,omitempty"`
+	Weight        uint64 `protobuf:"varint,4,opt,name=weight,proto3" json:"weight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Validator) Reset() {
+	*x = Validator{}
+	mi := &file_protocols_membership_internal_pb_membership_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Validator) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Validator) ProtoMessage() {}
+
+func (x *Validator) ProtoReflect() protoreflect.Message {
+	mi := &file_protocols_membership_internal_pb_membership_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Validator.ProtoReflect.Descriptor instead.
+func (*Validator) Descriptor() ([]byte, []int) {
+	return file_protocols_membership_internal_pb_membership_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Validator) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Validator) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Validator) GetPeer() []byte {
+	if x != nil {
+		return x.Peer
+	}
+	return nil
+}
+
+func (x *Validator) GetWeight() uint64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
 var File_protocols_membership_internal_pb_membership_proto protoreflect.FileDescriptor
 
 const file_protocols_membership_internal_pb_membership_proto_rawDesc = "" +
@@ -318,9 +400,17 @@ const file_protocols_membership_internal_pb_membership_proto_rawDesc = "" +
 	"\bDelivery\x12\x1e\n" +
 	"\n" +
 	"statements\x18\x01 \x03(\fR\n" +
-	"statements\"!\n" +
+	"statements\"A\n" +
 	"\vDescription\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\fR\x04textB=Z;github.com/foggara/foggara/protocols/membership/internal/pbb\x06proto3"
+	"\x04text\x18\x01 \x01(\fR\x04text\x12\x1e\n" +
+	"\n" +
+	"validators\x18\x02 \x01(\fR\n" +
+	"validators\"]\n" +
+	"\tValidator\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04peer\x18\x03 \x01(\fR\x04peer\x12\x16\n" +
+	"\x06weight\x18\x04 \x01(\x04R\x06weightB=Z;github.com/foggara/foggara/protocols/membership/internal/pbb\x06proto3"
 
 var (
 	file_protocols_membership_internal_pb_membership_proto_rawDescOnce sync.Once
@@ -334,13 +424,14 @@ func file_protocols_membership_internal_pb_membership_proto_rawDescGZIP() []byte
 	return file_protocols_membership_internal_pb_membership_proto_rawDescData
 }
 
-var file_protocols_membership_internal_pb_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_protocols_membership_internal_pb_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_protocols_membership_internal_pb_membership_proto_goTypes = []any{
 	(*Hello)(nil),       // 0: foggara.membership.v1.Hello
 	(*Offer)(nil),       // 1: foggara.membership.v1.Offer
 	(*Want)(nil),        // 2: foggara.membership.v1.Want
 	(*Delivery)(nil),    // 3: foggara.membership.v1.Delivery
 	(*Description)(nil), // 4: foggara.membership.v1.Description
+	(*Validator)(nil),   // 5: foggara.membership.v1.Validator
 }
 var file_protocols_membership_internal_pb_membership_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -361,7 +452,7 @@ func file_protocols_membership_internal_pb_membership_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_protocols_membership_internal_pb_membership_proto_rawDesc), len(file_protocols_membership_internal_pb_membership_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
