@@ -78,7 +78,7 @@ func TestReleasedHomesOpenWhole(t *testing.T) {
 		fingerprint := a.start("--json").fingerprint()
 		b.start().run("connect", a.addr()).ok()
 		for _, h := range []*home{a, b} {
-			// This set is stored with a hash of the file's, and is dropped if that hash changes.
+			// This set is stored with a hash of the file's, and the node warns if that hash changes.
 			h.run("validators", "set", writeFile(t, "set.toml", set)).ok()
 		}
 		waitMesh(a, b)
@@ -122,6 +122,7 @@ func TestReleasedHomesOpenWhole(t *testing.T) {
 			h.binary = binary
 			require.Equal(t, fingerprint, h.start("--json").fingerprint())
 			require.Equal(t, before[h], read(h))
+			require.False(t, h.warns("validator set"), h.status().Warnings)
 			h.log("verify").ok()
 			h.stop()
 		}

@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"encoding/csv"
 	"encoding/json"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -50,7 +53,9 @@ func TestTestnetShowsTrafficAndItsPrintedCommandsWork(t *testing.T) {
 	spawn(t, nil, printed(t, net, "log")...).waitFor("sample-")
 
 	join := printed(t, net, "run")
-	guest := homeAt(t, join[2]).start(append(join[3:], "--listen", quic.freeAddr(t))...)
+	guest := homeAt(t, join[2]).start(join[3:]...)
+	require.Len(t, guest.status().Addrs, 1)
+	require.Contains(t, guest.status().Addrs[0], "/ip4/127.0.0.1/")
 	guest.run("log", "read", "sample", "--wait", "1:1").ok()
 	guest.stop()
 
@@ -168,4 +173,47 @@ func TestTestnetRunExitsByItsExpectations(t *testing.T) {
 		require.GreaterOrEqual(t, got.Latency[0].MinMs, 30.0)
 		require.Equal(t, passed, strings.Contains(readFile(t, out, "report.html"), `class="badge pass"`))
 	}
+}
+
+func TestASweepRunsInVirtualTimeAndResumes(t *testing.T) {
+	t.Parallel()
+	// Each run is longer than the test would wait on the real clock.
+	file := writeFile(t, "s.toml", `validators = 2
+duration = "3m"
+dht = false
+workload = [{ kind = "votes", every = "30s" }]
+[sweep]
+repeat = 2
+"links.latency" = ["30ms", "60ms"]
+`)
+	out := filepath.Join(t.TempDir(), "results")
+	sweep := func(args ...string) *process {
+		cmd := exec.Command(binary, append([]string{"testnet", "run", file, "--virtual", "--out", out}, args...)...)
+		cmd.Env = append(os.Environ(), "PATH=", "TMPDIR="+filepath.Dir(file))
+		return spawnCommand(t, nil, cmd)
+	}
+	first := sweep("--jobs", "1")
+	eventually(t, "one run is done", func() bool { return strings.Contains(first.stderr.String(), "1 of 4: ") })
+	first.signal(os.Interrupt)
+	require.Contains(t, first.wait().stderr, "the same command resumes")
+	left, err := filepath.Glob(filepath.Join(filepath.Dir(file), "foggara-*"))
+	require.NoError(t, err)
+	require.Empty(t, left)
+
+	second := sweep("--json").wait()
+	require.Equal(t, "virtual", decode[struct{ Clock string }](second).Clock)
+	require.Regexp(t, `[123] of 4 runs are done already`, second.stderr)
+	require.NotContains(t, second.stderr, "1 of 4: ")
+
+	rows, err := csv.NewReader(strings.NewReader(readFile(t, out, "results.csv"))).ReadAll()
+	require.NoError(t, err)
+	require.Len(t, rows, 5)
+	for i, row := range rows[1:] {
+		cell := func(column string) string { return row[slices.Index(rows[0], column)] }
+		require.Equal(t, []string{"urgent", "12"}, []string{cell("channel"), cell("deliveries")})
+		require.Equal(t, []string{"30ms", "60ms"}[i/2], cell("links.latency"))
+		require.Regexp(t, "^"+cell("links.latency")[:2]+`(\.\d+)?$`, cell("p50Ms"))
+	}
+	require.Regexp(t, `links.latency = 60ms +urgent +p50Ms +60\.\d ms +60\.\d ms +1\.00`, run(t, "testnet", "compare", out, out).ok())
+	run(t, "testnet", "compare", out, file).fails("is not the result.json")
 }

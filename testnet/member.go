@@ -125,6 +125,7 @@ func (m *Member) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	n.weigh(network.Validators)
 	route := n.links.Option
 	if n.cfg.Loopback {
 		route = n.links.LoopbackOption

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -49,6 +50,9 @@ type Config struct {
 	// keys and bindings, and wait for [Net.SetValidators]. Nil is all of them,
 	// and a Dir that is reused keeps its own.
 	Set []string
+	// Weights gives validators, by name, their weight in every set. If there
+	// are any, the others weigh 1.
+	Weights map[string]uint64
 	// Dir holds a home for each node, as [Init] writes them, and is reused if
 	// it has them. Empty keeps all in memory, and a node restarts with no data.
 	Dir string
@@ -113,6 +117,9 @@ func New(cfg Config) (*Net, error) {
 	}
 	members, network, err := prepare(cfg)
 	if err != nil {
+		return nil, err
+	}
+	if _, err := find(members, slices.Collect(maps.Keys(cfg.Weights))); err != nil {
 		return nil, err
 	}
 	n := &Net{cfg: cfg, members: members, network: network, links: simlink.New(simlink.Config{
@@ -209,7 +216,7 @@ func (n *Net) SetValidators(names ...string) error {
 		return err
 	}
 	n.mu.Lock()
-	n.set = set
+	n.set = n.weigh(set)
 	n.mu.Unlock()
 	return n.each(n.names(), func(m *Member) error {
 		if running := m.Node(); running != nil {
@@ -217,6 +224,15 @@ func (n *Net) SetValidators(names ...string) error {
 		}
 		return nil
 	})
+}
+
+func (n *Net) weigh(set []peerstore.Validator) []peerstore.Validator {
+	if len(n.cfg.Weights) > 0 {
+		for i, v := range set {
+			set[i].Weight = max(1, n.cfg.Weights[v.Name])
+		}
+	}
+	return set
 }
 
 // Close stops every node, and returns when all goroutines have ended. It

@@ -156,3 +156,17 @@ func TestCloseFailsAWait(t *testing.T) {
 		require.ErrorIs(t, <-waited, testnet.ErrClosed)
 	})
 }
+
+func TestWeightsHoldInEverySet(t *testing.T) {
+	_, err := testnet.New(testnet.Config{Validators: 1, Weights: map[string]uint64{"v1": 2}})
+	require.ErrorIs(t, err, testnet.ErrUnknownNode)
+	simulate(t, testnet.Config{Validators: 3, Set: []string{"v0", "v1"}, Weights: map[string]uint64{"v1": 5, "v2": 7}}, func(t *testing.T, net *testnet.Net) {
+		weight := func(name string) uint64 {
+			entry, _ := net.Node("v0").Identity().View().Lookup(net.Member(name).Key())
+			return entry.Weight
+		}
+		require.Equal(t, []uint64{1, 5}, []uint64{weight("v0"), weight("v1")})
+		require.NoError(t, net.SetValidators("v0", "v2"))
+		require.EqualValues(t, 7, weight("v2"))
+	})
+}

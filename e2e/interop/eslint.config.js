@@ -8,8 +8,8 @@ export default [
     rules: { eqeqeq: "error", "prefer-const": "error", "no-var": "error", "no-shadow": "error" },
   },
   {
-    // The testnet report's script runs in a browser, and is checked from here.
-    files: ["**/assets/report.js"],
+    // The testnet report's scripts run in a browser, and are checked from here.
+    files: ["**/assets/{charts,run,sweep}.js"],
     languageOptions: { sourceType: "script", globals: { ...globals.browser, echarts: "readonly" } },
   },
 ];

@@ -45,7 +45,7 @@ func (a *app) introduceTestnet(net *testnet.Net, f testnetFlags) error {
 	home := func(name string) string { return "--home " + shellWord(filepath.Join(dir, name)) }
 	lines = append(lines, "",
 		"From another terminal, join with a node of your own:",
-		fmt.Sprintf("  %s run %s --join %s", self, home("guest"), members[0].Addr()))
+		fmt.Sprintf("  %s run %s --join %s --listen /ip4/127.0.0.1/udp/0/quic-v1", self, home("guest"), members[0].Addr()))
 	if f.config.Validators > 1 {
 		lines = append(lines, "Send a message as v0:", fmt.Sprintf("  echo hello | %s broadcast %s", self, home("v0")))
 	}

@@ -30,8 +30,8 @@ type Config struct {
 }
 
 var sampleLoad = []traffic.Workload{
-	{Kind: traffic.Votes, Every: 100 * time.Millisecond, Size: 200},
-	{Kind: traffic.Appends, Every: 200 * time.Millisecond, Size: 100},
+	{Kind: traffic.Votes, Channel: traffic.Urgent, Every: 100 * time.Millisecond, Size: 200},
+	{Kind: traffic.Appends, Channel: traffic.Log, Every: 200 * time.Millisecond, Size: 100},
 }
 
 // Run shows the testnet and serves faults until ctx ends.
@@ -58,9 +58,9 @@ func Run(ctx context.Context, net *testnet.Net, cfg Config) error {
 	m := &meter{net: net, start: time.Now(), last: time.Now(), latencies: map[string][]time.Duration{}}
 	if !cfg.Idle {
 		traffic.Start(net, traffic.Config{
-			Workloads:  sampleLoad,
-			OnDelivery: m.add,
-			OnForeign:  func(to string, message broadcast.Received) { notify(foreign(net, to, message)) },
+			Workloads: sampleLoad,
+			Observer:  m,
+			OnForeign: func(to string, message broadcast.Received) { notify(foreign(net, to, message)) },
 			OnError: func(name string, err error) {
 				if _, repeated := m.failed.LoadOrStore(name, true); !repeated {
 					notify(notice{Event: "error", Node: name, Text: name + ": " + err.Error()})
@@ -96,7 +96,11 @@ type meter struct {
 }
 
 // add counts votes at a validator, and records at a follower.
-func (m *meter) add(d traffic.Delivery) {
+func (*meter) Sent(traffic.Sample)            {}
+func (*meter) Refused(traffic.Sample, string) {}
+func (*meter) Skipped(traffic.Channel)        {}
+
+func (m *meter) Delivered(d traffic.Delivery) {
 	if d.Channel == traffic.Log && !m.net.Member(d.To).Key().IsZero() {
 		return
 	}

@@ -1,12 +1,12 @@
-// Package report writes what a scenario measured: result.json for programs,
-// and report.html, one page that loads nothing from the network.
+// Package report writes what scenarios measured: result.json and results.csv for
+// programs, and report.html, one page that loads nothing from the network.
 //
 // The page embeds Apache ECharts 6.1.0, unchanged, with its licence.
 package report
 
 import (
 	"bytes"
-	_ "embed"
+	"embed"
 	"encoding/json"
 	"html/template"
 	"os"
@@ -15,50 +15,58 @@ import (
 	"github.com/foggara/foggara/internal/atomicfile"
 )
 
-// The files that Write makes.
+// The files that Write and WriteSweep make.
 const (
 	ResultFile = "result.json"
+	TableFile  = "results.csv"
 	PageFile   = "report.html"
 )
 
-var (
-	//go:embed assets/report.html
-	page string
-	//go:embed assets/report.css
-	style string
-	//go:embed assets/report.js
-	script string
-	//go:embed assets/echarts.min.js
-	echarts string
-	//go:embed assets/echarts.LICENSE.txt
-	licence string
-)
+//go:embed assets/*.html assets/*.css assets/*.js assets/*.txt
+var assets embed.FS
 
-// Write saves both files in dir, which it creates, replacing an earlier run's.
-func Write(dir string, r *Result) error {
-	data, err := json.MarshalIndent(r, "", "  ")
+func asset(name string) (string, error) {
+	data, err := assets.ReadFile("assets/" + name)
+	return string(data), err
+}
+
+var helpers = template.FuncMap{
+	"text":   asset,
+	"style":  func(name string) (template.CSS, error) { s, err := asset(name); return template.CSS(s), err },
+	"script": func(name string) (template.JS, error) { s, err := asset(name); return template.JS(s), err },
+	"label":  Label,
+	"value":  Text,
+	"shown":  Shown,
+	"ms":     Measure{Unit: "ms"}.Format,
+	"share":  func(share float64) string { return Measure{Unit: "share"}.Format(&share) },
+}
+
+// Write saves the files of one run in dir, which it creates, replacing earlier ones.
+func Write(dir string, r *Result) error { return write(dir, "run.html", r, r.AsSweep()) }
+
+// WriteSweep is Write for a sweep.
+func WriteSweep(dir string, s *Sweep) error { return write(dir, "sweep.html", s, s) }
+
+func write(dir, page string, result any, s *Sweep) error {
+	data, err := json.MarshalIndent(result, "", "  ")
 	if err != nil {
 		return err
 	}
-	t, err := template.New(PageFile).Parse(page)
+	pages, err := template.New("").Funcs(helpers).ParseFS(assets, "assets/*.html")
 	if err != nil {
 		return err
 	}
 	var html bytes.Buffer
-	if err := t.Execute(&html, map[string]any{
-		"Result":  r,
-		"Style":   template.CSS(style),
-		"Script":  template.JS(script),
-		"ECharts": template.JS(echarts),
-		"Licence": licence,
-	}); err != nil {
+	if err := pages.ExecuteTemplate(&html, page, result); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	if err := atomicfile.Write(filepath.Join(dir, ResultFile), append(data, '\n'), 0o644); err != nil {
-		return err
+	for name, content := range map[string][]byte{ResultFile: append(data, '\n'), TableFile: s.table(), PageFile: html.Bytes()} {
+		if err := atomicfile.Write(filepath.Join(dir, name), content, 0o644); err != nil {
+			return err
+		}
 	}
-	return atomicfile.Write(filepath.Join(dir, PageFile), html.Bytes(), 0o644)
+	return nil
 }

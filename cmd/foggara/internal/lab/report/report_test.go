@@ -21,7 +21,8 @@ const markup = `</script><b id="markup">x</b>`
 
 func sample() *Result {
 	r := &Result{
-		Version: Version, Name: markup, Description: markup, Seconds: 10, Warnings: []string{markup},
+		About:   About{Version: Version, Name: markup, Description: markup, Clock: VirtualClock, Scenario: markup, Files: map[string]string{markup: markup}},
+		Seconds: 10, Plan: []string{markup}, Warnings: []string{markup},
 		Expectations: []Verdict{{Line: 3, Expected: "p99 is below 1ms", Observed: "40 ms"}},
 		Events:       []Event{{At: 4, Action: "partition", Detail: markup}},
 		Reachability: []Reachability{{0, 2, 2}, {5, 0, 2}},
@@ -30,9 +31,10 @@ func sample() *Result {
 		Trees: []Tree{{At: 4, Writer: "v0", Feeders: map[string]string{"f0": "v0", "f1": "f2", "f2": "f1"}}},
 	}
 	for _, name := range []string{"v0", "f0", "f1", "f2"} {
-		r.Nodes = append(r.Nodes, Node{Name: name, Region: markup, SentBytes: 1234567, Drops: map[string]uint64{"queue full": 3}})
+		r.Nodes = append(r.Nodes, Node{Name: name, Region: markup, SentBytes: 1234567, Upload: map[string]uint64{"lane": 1e6}, Drops: map[string]uint64{"queue full": 3}})
 	}
 	for _, channel := range []string{"urgent", "bulk"} {
+		r.Reach = append(r.Reach, Reach{Channel: channel, Messages: 2, Due: 8, Missing: 1, MissingShare: 0.125, TwoThirds: Times{P50Ms: new(31.0)}})
 		r.Latency = append(r.Latency, Latency{
 			Channel: channel, P50Ms: 30, MaxMs: 40, Percentiles: []float64{20, 30, 40},
 			Windows: []Window{{0, 1, 20, 25}, {1, 1, 30, 40}},
@@ -54,18 +56,20 @@ func TestResultReadsBack(t *testing.T) {
 	require.NoError(t, err)
 	require.NotContains(t, string(page), markup)
 	require.Contains(t, string(page), "Apache License")
+	echarts, err := asset("echarts.min.js")
+	require.NoError(t, err)
 	require.NotRegexp(t, `<(script|link|img)[^>]* (src|href)=`, strings.Replace(string(page), echarts, "", 1))
 }
 
 // render returns the page's DOM, without its scripts, after Chromium has run them.
-func render(t *testing.T, r *Result) string {
+func render(t *testing.T, write func(dir string) error) string {
 	browser, err := exec.LookPath(cmp.Or(os.Getenv("FOGGARA_BROWSER"), "chromium"))
 	if err != nil {
 		require.Empty(t, os.Getenv("FOGGARA_BROWSER"), err)
 		t.Skip("no chromium on PATH: install it, or set FOGGARA_BROWSER, to test the report in a browser")
 	}
 	dir := t.TempDir()
-	require.NoError(t, Write(dir, r))
+	require.NoError(t, write(dir))
 	// Not t.TempDir, which fails the test if the browser's helpers still write there.
 	profile, err := os.MkdirTemp("", "foggara-chromium-")
 	require.NoError(t, err)
@@ -94,17 +98,20 @@ func render(t *testing.T, r *Result) string {
 }
 
 func TestBrowserDrawsEveryChart(t *testing.T) {
-	dom := render(t, sample())
+	dom := render(t, func(dir string) error { return Write(dir, sample()) })
 	require.Contains(t, dom, `data-drawn="all"`)
 	require.Contains(t, dom, `class="badge fail">Failed`)
 	require.NotContains(t, dom, `<b id="markup">`)
-	require.Contains(t, dom, "1,234,567")
+	for _, text := range []string{"1,234,567", "Virtual clock.", "1 of 8 (12.5%)", "31.0 ms"} {
+		require.Contains(t, dom, text)
+	}
 	for id, labels := range map[string][]string{
 		"latency":      {"urgent", "bulk", "partition"},
 		"distribution": {"urgent", "100%"},
 		"reachability": {"partition"},
 		"lag":          {"f0", "partition"},
 		"tree0":        {"v0", "f0", "f1 (cut off)", "f2"},
+		"upload":       {"lane", "f2"},
 		"traffic":      {"sent", "f2"},
 	} {
 		chart := regexp.MustCompile(`(?s)id="` + id + `".*?</svg>`).FindString(dom)
@@ -116,7 +123,21 @@ func TestBrowserDrawsEveryChart(t *testing.T) {
 }
 
 func TestBrowserDrawsARunWithoutWorkloads(t *testing.T) {
-	dom := render(t, &Result{Passed: true, Seconds: 1, Events: []Event{}, Latency: []Latency{}, Trees: []Tree{}, Reachability: []Reachability{}, Nodes: []Node{}})
+	r := &Result{Passed: true, Seconds: 1, Events: []Event{}, Latency: []Latency{}, Trees: []Tree{}, Reachability: []Reachability{}, Nodes: []Node{}}
+	dom := render(t, func(dir string) error { return Write(dir, r) })
 	require.Contains(t, dom, `data-drawn="all"`)
 	require.Contains(t, dom, `class="badge pass">Passed`)
+}
+
+func TestBrowserDrawsASweep(t *testing.T) {
+	dom := render(t, func(dir string) error { return WriteSweep(dir, sampleSweep()) })
+	require.Contains(t, dom, `data-drawn="all"`)
+	require.NotContains(t, dom, `<b id="markup">`)
+	require.Contains(t, dom, "31.0 ms (30.0 to never)")
+	for _, m := range Shown() {
+		chart := regexp.MustCompile(`(?s)id="` + m.Name + `".*?</svg>`).FindString(dom)
+		require.Contains(t, chart, ">validators</text>", m.Name)
+		require.Contains(t, chart, ">urgent, name = ", m.Name)
+		require.Regexp(t, `<path d="M[\d. ]+L[\d. ]+" fill="none"[^>]* stroke="#0072b2"`, chart, m.Name)
+	}
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
-	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 )
 
 func TestSlowDiskWarns(t *testing.T) {
@@ -23,14 +22,15 @@ func TestSlowDiskWarns(t *testing.T) {
 	require.Contains(t, r.result.Warnings[0], "The disk")
 }
 
-func TestLateTimersWarnOnlyWhenTheyMatter(t *testing.T) {
-	warns := func(delayMs float64, latency time.Duration) bool {
-		r := &runner{Scenario: &Scenario{}, deliveries: map[traffic.Channel][]traffic.Delivery{traffic.Urgent: {{Latency: latency}}}}
+func TestLateTimersWarnByTheLinksAndNotByWhatWasMeasured(t *testing.T) {
+	warns := func(delayMs float64, latency string) bool {
+		r := &runner{Scenario: parse(t, head+`links.latency = "`+latency+`"`)}
 		r.result.TimerDelayMs = delayMs
 		r.conclude()
 		return slices.ContainsFunc(r.result.Warnings, func(w string) bool { return strings.Contains(w, "CPU") })
 	}
-	require.True(t, warns(20, 50*time.Millisecond))
-	require.False(t, warns(20, time.Second))
-	require.False(t, warns(1, time.Millisecond))
+	require.True(t, warns(6, "50ms"))
+	require.False(t, warns(6, "100ms"))
+	require.True(t, warns(20, "1s"))
+	require.False(t, warns(1, "1ms"))
 }

@@ -103,15 +103,11 @@ func (c *check) behind(o observation) string {
 	return ""
 }
 
-func (c *check) verdict(deliveries []traffic.Delivery) report.Verdict {
+func (c *check) verdict(l *ledger, weight func(string) uint64) report.Verdict {
 	v := report.Verdict{Line: c.line, Expected: c.text, Observed: c.problem, Passed: c.held}
 	switch {
 	case c.kind == thatLatency:
-		v.Observed = "nothing was delivered"
-		if sorted := latencies(deliveries, c.covers); len(sorted) > 0 {
-			got := traffic.Percentile(sorted, c.percentile)
-			v.Observed, v.Passed = fmt.Sprintf("%.1f ms, of %d deliveries", milliseconds(got), len(sorted)), got < c.below
-		}
+		v.Observed, v.Passed = c.judgeLatency(l, weight)
 	case c.held && c.kind == thatConverged:
 		v.Observed = fmt.Sprintf("%d records, after %.1f s", c.target, (c.since - c.after).Seconds())
 	case c.held:
@@ -120,7 +116,36 @@ func (c *check) verdict(deliveries []traffic.Delivery) report.Verdict {
 	return v
 }
 
-func (x expectation) covers(d traffic.Delivery) bool {
-	return d.Sent >= x.after && d.Sent < x.until &&
-		(x.from == nil || slices.Contains(x.from, d.From)) && (x.to == nil || slices.Contains(x.to, d.To))
+// judgeLatency counts what never arrived as slower than any limit.
+func (x expectation) judgeLatency(l *ledger, weight func(string) uint64) (observed string, held bool) {
+	sorted, counted := l.latencies(x.channel, x.covers), "deliveries"
+	if x.reach != "" {
+		sorted, counted = nil, "messages"
+		for _, m := range l.messages[x.channel] {
+			if x.covers(m, "") && x.reach == reachAll {
+				sorted = append(sorted, m.untilAll())
+			} else if x.covers(m, "") {
+				sorted = append(sorted, l.untilTwoThirds(m, weight))
+			}
+		}
+		slices.Sort(sorted)
+	}
+	missing := len(sorted) - len(arrived(sorted))
+	if missing == len(sorted) && (missing == 0 || x.reach == "") {
+		return "nothing was delivered", false
+	}
+	got := traffic.Percentile(sorted, x.percentile)
+	if got == never {
+		return fmt.Sprintf("%d of %d %s never arrived", missing, len(sorted), counted), false
+	}
+	observed = fmt.Sprintf("%.1f ms, of %d %s", milliseconds(got), len(sorted), counted)
+	if missing > 0 {
+		observed += fmt.Sprintf(", of which %d never arrived", missing)
+	}
+	return observed, got < x.below
+}
+
+func (x expectation) covers(m *message, to string) bool {
+	return m.Sent >= x.after && m.Sent < x.until &&
+		(x.from == nil || slices.Contains(x.from, m.From)) && (x.to == nil || slices.Contains(x.to, to))
 }

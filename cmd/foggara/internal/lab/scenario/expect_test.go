@@ -23,17 +23,17 @@ event = [
   { at = "2s", do = "cut", from = ["validators"], to = ["f0"] },
 ]
 expect = [
-  { that = "latency", of = "urgent", percentile = 50, below = "49ms" },
+  { that = "latency", of = "urgent", percentile = 50, below = "1h" },
   { that = "latency", of = "urgent", percentile = 50, below = "1h", to = ["v2"], after = "3s" },
   { that = "reachable", after = "2s", within = "12s" },
   { that = "unreachable", from = ["v0"], to = ["v1"], within = "15s" },
   { that = "log-converged", nodes = ["f0"], within = "5s" },
-  { that = "latency", of = "urgent", percentile = 50, below = "55ms" },
+  { that = "latency", of = "urgent", percentile = 25, below = "55ms" },
   { that = "log-converged", nodes = ["v1"], within = "5s" },
 ]
 `))
 	require.False(t, result.Passed)
-	for i, observed := range []string{"50.", "nothing was delivered", "v0 did not reach v2", "v0 still reached v1", "f0 had 4 of 30 records", "50.", "30 records"} {
+	for i, observed := range []string{"104 of 180 deliveries never arrived", "nothing was delivered", "v0 did not reach v2", "v0 still reached v1", "f0 had 4 of 30 records", "50.", "30 records"} {
 		v := result.Expectations[i]
 		require.Contains(t, v.Observed, observed)
 		require.Equal(t, i >= 5, v.Passed, v.Expected)
@@ -52,5 +52,5 @@ func TestConvergenceNeedsEqualDigests(t *testing.T) {
 		"v0": {Applied: 7, Digest: cascade.Digest{1}},
 		"f0": {Applied: 7, Digest: cascade.Digest{2}},
 	}}})
-	require.Equal(t, report.Verdict{Observed: "f0 had diverged"}, c.verdict(nil))
+	require.Equal(t, report.Verdict{Observed: "f0 had diverged"}, c.verdict(nil, nil))
 }

@@ -18,15 +18,38 @@ type file struct {
 	Workloads   []workloadTable `toml:"workload"`
 	Events      []eventTable    `toml:"event"`
 	Expect      []expectTable   `toml:"expect"`
+	Settings    map[string]any  `toml:"settings"`
+	Nodes       []nodeTable     `toml:"node"`
+	Faulty      []faultyTable   `toml:"faulty"`
+	Sweep       map[string]any  `toml:"sweep"`
 }
 
 const fileVersion = 1
 
 type linksTable struct {
-	Latency   any `toml:"latency"`
-	Jitter    any `toml:"jitter"`
-	Loss      any `toml:"loss"`
-	Bandwidth any `toml:"bandwidth"`
+	Latency   any    `toml:"latency"`
+	Jitter    any    `toml:"jitter"`
+	Loss      any    `toml:"loss"`
+	Bandwidth any    `toml:"bandwidth"`
+	Matrix    string `toml:"matrix"`
+	RoundTrip bool   `toml:"round_trip"`
+}
+
+type nodeTable struct {
+	Nodes    []string       `toml:"nodes"`
+	Weight   *int64         `toml:"weight"`
+	Settings map[string]any `toml:"settings"`
+}
+
+type faultyTable struct {
+	Does  string   `toml:"does"`
+	Nodes []string `toml:"nodes"`
+	Count *int     `toml:"count"`
+	Start any      `toml:"start"`
+	Stop  any      `toml:"stop"`
+	By    any      `toml:"by"`
+	Every any      `toml:"every"`
+	Size  any      `toml:"size"`
 }
 
 type regionTable struct {
@@ -45,6 +68,8 @@ type workloadTable struct {
 	From  []string `toml:"from"`
 	Start any      `toml:"start"`
 	Stop  any      `toml:"stop"`
+	Via   string   `toml:"via"`
+	Coded bool     `toml:"coded"`
 }
 
 type eventTable struct {
@@ -71,4 +96,5 @@ type expectTable struct {
 	Of         string   `toml:"of"`
 	Percentile any      `toml:"percentile"`
 	Below      any      `toml:"below"`
+	Reach      string   `toml:"reach"`
 }

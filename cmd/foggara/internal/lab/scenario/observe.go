@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"slices"
 	"time"
 
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
@@ -56,4 +57,12 @@ func (r *runner) record(o observation) {
 		}
 		r.result.Lag = append(r.result.Lag, lag)
 	}
+}
+
+// canDeliver reports whether a node may still get what a source has sent.
+func (o observation) canDeliver(from source, to string) bool {
+	if from.channel == traffic.Urgent || from.channel == traffic.Bulk {
+		return o.reaches[pair{from.from, to}] && slices.Contains(o.running, to)
+	}
+	return slices.Contains(o.running, to)
 }

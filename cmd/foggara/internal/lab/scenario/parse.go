@@ -11,32 +11,12 @@ import (
 	"time"
 
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
-	"github.com/foggara/foggara/internal/tomlfile"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/testnet"
 )
 
-// Load reads and checks a scenario file.
-func Load(path string) (*Scenario, error) {
-	data, err := tomlfile.Read(path)
-	if err != nil {
-		return nil, err
-	}
-	return Parse(path, data)
-}
-
-// Parse checks a scenario. An error names the file and the line of the mistake.
-func Parse(name string, data []byte) (*Scenario, error) {
-	var raw file
-	f, err := tomlfile.Decode(name, data, &raw)
-	if err != nil {
-		// A newer file most likely fails on a key that this version lacks.
-		if raw.Version > fileVersion {
-			return nil, fmt.Errorf("%w; the file has version %d: use a newer foggara", err, raw.Version)
-		}
-		return nil, err
-	}
-	p := &parser{file: f, Scenario: &Scenario{
+func (p *parser) parse(name string, raw *file) (*Scenario, error) {
+	p.Scenario = &Scenario{
 		name:        cmp.Or(strings.TrimSpace(raw.Name), strings.TrimSuffix(filepath.Base(name), filepath.Ext(name))),
 		description: strings.TrimSpace(raw.Description),
 		seed:        raw.Seed,
@@ -44,9 +24,9 @@ func Parse(name string, data []byte) (*Scenario, error) {
 		followers:   raw.Followers,
 		fanout:      raw.Fanout,
 		dht:         raw.DHT == nil || *raw.DHT,
-	}}
-	for _, step := range []func(*file){p.header, p.regions, p.matrix, p.traffic, p.timeline, p.expect} {
-		if step(&raw); p.err != nil {
+	}
+	for _, step := range []func(*file){p.header, p.regions, p.linkTables, p.nodeTables, p.faultyTables, p.traffic, p.timeline, p.expect} {
+		if step(raw); p.err != nil {
 			return nil, p.err
 		}
 	}
@@ -68,7 +48,7 @@ func (p *parser) header(raw *file) {
 		p.fail("fanout", "fanout is negative: write how many followers a node may feed")
 	case p.duration == 0:
 		p.fail("duration", `duration is missing or zero: say how long the workloads run, as in duration = "20s"`)
-	case max(len(raw.Regions), len(raw.Workloads), len(raw.Events), len(raw.Expect)) > maxEntries:
+	case max(len(raw.Regions), len(raw.Workloads), len(raw.Events), len(raw.Expect), len(raw.Nodes), len(raw.Faulty)) > maxEntries:
 		p.fail("", "more than %d tables of one kind: split the scenario", maxEntries)
 	}
 	if p.err != nil {
@@ -107,8 +87,8 @@ func (p *parser) regions(raw *file) {
 	}
 }
 
-// matrix works out every link from [links] and the regions.
-func (p *parser) matrix(raw *file) {
+// linkTables works out every link from [links], its matrix and the regions.
+func (p *parser) linkTables(raw *file) {
 	base := p.linkChange("links", raw.Links.Latency, raw.Links.Jitter, raw.Links.Loss).apply(testnet.Link{})
 	bandwidth := map[string]int{"": withDefault(p, "links.bandwidth", raw.Links.Bandwidth, ParseBandwidth, 0)}
 	sending := map[string]linkChange{}
@@ -125,12 +105,13 @@ func (p *parser) matrix(raw *file) {
 			latency[pair{name, fold(to)}] = p.time(at, r.Latency[to], 0)
 		}
 	}
-	for between, d := range maps.Clone(latency) {
-		if _, ok := latency[pair{between.to, between.from}]; !ok {
-			latency[pair{between.to, between.from}] = d
-		}
-	}
-	if len(latency) > 0 && raw.Links.Latency == nil {
+	mirror(latency)
+	switch {
+	case raw.Links.Matrix != "" && len(latency) > 0:
+		p.fail("links.matrix", "the regions give latencies too: keep either those or the matrix")
+	case raw.Links.Matrix == "" && raw.Links.RoundTrip:
+		p.fail("links.round_trip", "round_trip describes a matrix: name one, or remove it")
+	case len(latency) > 0 && raw.Links.Latency == nil:
 		p.complete(raw.Regions, latency)
 	}
 
@@ -144,6 +125,9 @@ func (p *parser) matrix(raw *file) {
 			}
 			p.links[pair{from, to}] = link
 		}
+	}
+	if raw.Links.Matrix != "" {
+		p.applyMatrix(raw)
 	}
 }
 
@@ -170,16 +154,17 @@ func (p *parser) traffic(raw *file) {
 		path := fmt.Sprint("workload.", i)
 		kind := traffic.Kind(p.oneOf(path+".kind", w.Kind, "votes", "proposals", "log", "heads"))
 		load := traffic.Workload{
-			Kind:  kind,
-			Every: p.time(path+".every", w.Every, 0),
-			Size:  withDefault(p, path+".size", w.Size, parseSize, 200),
-			Start: p.time(path+".start", w.Start, 0),
-			Stop:  p.time(path+".stop", w.Stop, p.duration),
+			Kind:    kind,
+			Channel: p.channel(path, kind, w),
+			Every:   p.time(path+".every", w.Every, 0),
+			Size:    withDefault(p, path+".size", w.Size, parseSize, 200),
+			Start:   p.time(path+".start", w.Start, 0),
+			Stop:    p.time(path+".stop", w.Stop, p.duration),
 		}
 		senders, receivers := 1, len(p.nodes)
 		switch kind {
 		case traffic.Votes, traffic.Proposals:
-			p.keys(path, w, "a workload of "+string(kind), "kind every", "size from start stop")
+			p.keys(path, w, "a workload of "+string(kind), "kind every", "size from start stop via coded")
 			load.From, receivers = p.validatorsOf(path+".from", w.From), p.validators
 		case traffic.Heads:
 			p.keys(path, w, "a workload of heads", "kind every", "from start stop")
@@ -209,6 +194,25 @@ func (p *parser) traffic(raw *file) {
 	}
 }
 
+func (p *parser) channel(path string, kind traffic.Kind, w workloadTable) traffic.Channel {
+	via := p.oneOf(path+".via", cmp.Or(w.Via, "direct"), "direct", "coded", "gossipsub")
+	if w.Coded && w.Via != "" && via != "coded" {
+		p.fail(path+".coded", "the workload goes via %s: remove either via or coded", via)
+	}
+	switch {
+	case w.Coded || via == "coded":
+		if kind != traffic.Proposals {
+			p.fail(path+".kind", "only proposals can be coded: change the kind, or send them directly")
+		}
+		return traffic.Coded
+	case via == "gossipsub" && kind == traffic.Votes:
+		return traffic.GossipsubVotes
+	case via == "gossipsub":
+		return traffic.Gossipsub
+	}
+	return map[traffic.Kind]traffic.Channel{traffic.Votes: traffic.Urgent, traffic.Proposals: traffic.Bulk, traffic.Appends: traffic.Log, traffic.Heads: traffic.HeadsTopic}[kind]
+}
+
 func (s *Scenario) sends(c traffic.Channel) bool {
-	return slices.ContainsFunc(s.workloads, func(w traffic.Workload) bool { return w.Kind.Channel() == c })
+	return slices.ContainsFunc(s.workloads, func(w traffic.Workload) bool { return w.Channel == c })
 }

@@ -24,20 +24,41 @@ func examples(t testing.TB) []string {
 func TestMistakesNameTheirLine(t *testing.T) {
 	// Each body follows the three lines of head, and has ";" for a line end.
 	for body, want := range map[string]string{
-		`version = 2`:                          "4: version is 2",
-		`sede = 1`:                             `4: unknown key "sede"`,
-		`name = "x`:                            "4: not valid TOML",
-		`set = ["v0",;"f0"]`:                   `5: "f0" names no validator`,
-		`[links];latency = 50`:                 `5: latency: "50" is not a time`,
-		`[links];loss = 5`:                     `5: loss: "5" is not a share`,
-		`[links];bandwidth = "10MB/s"`:         "5: bandwidth:",
-		`[links];bandwidth = "10MBps"`:         "5: bandwidth:",
-		`[[region]];name="v0";nodes=["v1"]`:    `5: the name "v0" is taken`,
-		`[[region]];name="a";nodes=["v0..v9"]`: `6: "v0..v9" names no node`,
-		`[[region]];name="a";nodes=["v0"];[[region]];name="b";nodes=["v0"]`:                   "9: v0 is already in region a",
-		`[[region]];name="a";nodes=["v0"];latency={b="1ms"}`:                                  `7: latency to "b"`,
-		`[[region]];name="a";nodes=["v0"];latency={a="1ms"};[[region]];name="b";nodes=["v1"]`: "8: no latency between b and a",
-		`[[region]];name="a";nodes=["v0..v2","followers"];latency={a="1ms"}`:                  "4: v3 is in no region",
+		`set = []`: "4: the list is empty",
+		`expect = [{ that = "reachable", within = "1s", to = [] }]`:                                            "4: the list is empty",
+		`expect = [{ that = "unreachable", within = "1s", to = ["v0"], from = [] }]`:                           "4: the list is empty",
+		`event = [{ at = "1s", do = "link", from = ["v0"], to = [], loss = "1%" }]`:                            "4: the list is empty",
+		`event = [{ at = "1s", do = "restart", nodes = [] }]`:                                                  "4: the list is empty",
+		`[[event]];at="1s";do="link";from=["v0"];to=[];loss="1%"`:                                              "8: the list is empty",
+		`[[workload]];kind="log";every="1s";[[expect]];that="latency";of="log";percentile=50;below="1s";to=[]`: "12: the list is empty",
+		`[[workload]];kind="log";every="1s";[[expect]];that="log-converged";within="1s";nodes=[]`:              "10: the list is empty",
+		`[[workload]];kind="votes";every="1s";coded=true`:                                                      "5: only proposals can be coded",
+		`[[workload]];kind="proposals";every="1s";via="gossipsub";coded=true`:                                  "8: the workload goes via gossipsub",
+		`[settings];heads.ttl = 2;messages.hartbeat = "1s"`:                                                    `6: unknown key "messages.hartbeat"`,
+		`[settings.messages];heartbeat = "1ms"`:                                                                "5: ",
+		`[settings];http.listen = "127.0.0.1:80"`:                                                              "5: http.listen is for the testnet to set",
+		`[[node]];nodes=["f0"];weight=2`:                                                                       `5: "f0" names no validator`,
+		`[[node]];nodes=["v0"];weight=0`:                                                                       "6: weight is 0",
+		`[[faulty]];does="silent"`:                                                                             "4: say who is faulty",
+		`[[faulty]];does="silent";nodes=[]`:                                                                    "6: the list is empty",
+		`[[faulty]];does="silent";count=5`:                                                                     "6: count is 5",
+		`[[faulty]];does="delay";count=1`:                                                                      "4: a fault that does delay needs by",
+		`[[faulty]];does="silent";count=1;[[faulty]];does="flood";nodes=["v3"]`:                                "7: v3 already has the fault silent",
+		`[links];round_trip=true`:                                                                              "5: round_trip describes a matrix",
+		`version = 2`:                                                                                          "4: version is 2",
+		`sede = 1`:                                                                                             `4: unknown key "sede"`,
+		`name = "x`:                                                                                            "4: not valid TOML",
+		`set = ["v0",;"f0"]`:                                                                                   `5: "f0" names no validator`,
+		`[links];latency = 50`:                                                                                 `5: latency: "50" is not a time`,
+		`[links];loss = 5`:                                                                                     `5: loss: "5" is not a share`,
+		`[links];bandwidth = "10MB/s"`:                                                                         "5: bandwidth:",
+		`[links];bandwidth = "10MBps"`:                                                                         "5: bandwidth:",
+		`[[region]];name="v0";nodes=["v1"]`:                                                                    `5: the name "v0" is taken`,
+		`[[region]];name="a";nodes=["v0..v9"]`:                                                                 `6: "v0..v9" names no node`,
+		`[[region]];name="a";nodes=["v0"];[[region]];name="b";nodes=["v0"]`:                                    "9: v0 is already in region a",
+		`[[region]];name="a";nodes=["v0"];latency={b="1ms"}`:                                                   `7: latency to "b"`,
+		`[[region]];name="a";nodes=["v0"];latency={a="1ms"};[[region]];name="b";nodes=["v1"]`:                  "8: no latency between b and a",
+		`[[region]];name="a";nodes=["v0..v2","followers"];latency={a="1ms"}`:                                   "4: v3 is in no region",
 		`version = -1`: "4: version is -1: write version = 1",
 		`[[workload]];kind="votes";every="1s";size="2GiB"`:                                   `7: size: "2GiB" is not a size up to 16MiB`,
 		`[[event]];at="1s";do="crash";nodes=["v0","relay"]`:                                  "7: relay stands alone",
@@ -63,24 +84,24 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		`[[expect]];that="latency";of="bulk";percentile=99;below="1s"`:                       "6: no workload sends on bulk",
 		`[[expect]];that="latency";of="bulk";percentile=0.99;below="1s"`:                     "7: percentile:",
 	} {
-		_, err := Parse("s.toml", []byte(head+strings.ReplaceAll(body, ";", "\n")))
+		_, err := parseFirst("s.toml", []byte(head+strings.ReplaceAll(body, ";", "\n")))
 		require.ErrorContains(t, err, "s.toml:"+want, body)
 	}
-	_, err := Parse("s.toml", nil)
+	_, err := parseFirst("s.toml", nil)
 	require.ErrorContains(t, err, "validators is missing")
 }
 
 func TestDeliveriesAreCountedExactly(t *testing.T) {
 	// Five validators make 20 deliveries a round.
 	const votes = "validators=5\n[[workload]]\nkind=\"votes\"\nevery=\"1ms\""
-	_, err := Parse("s.toml", []byte("duration=\"1000s\"\n"+votes))
+	_, err := parseFirst("s.toml", []byte("duration=\"1000s\"\n"+votes))
 	require.NoError(t, err)
-	_, err = Parse("s.toml", []byte("duration=\"1000.0001s\"\n"+votes))
+	_, err = parseFirst("s.toml", []byte("duration=\"1000.0001s\"\n"+votes))
 	require.ErrorContains(t, err, "s.toml:5: the workloads make more than 20 million")
 }
 
 func TestRegionsMakeTheLinks(t *testing.T) {
-	s, err := Parse("s.toml", []byte(head+`
+	s, err := parseFirst("s.toml", []byte(head+`
 [links]
 latency = "1ms"
 bandwidth = "1 Gbit/s"
@@ -116,14 +137,22 @@ latency = { a = "90ms" }
 }
 
 func TestFileSavedOnWindowsReadsTheSame(t *testing.T) {
-	for _, path := range examples(t) {
+	dir := t.TempDir()
+	all, err := filepath.Glob(filepath.Join(filepath.Dir(examples(t)[0]), "*"))
+	require.NoError(t, err)
+	for _, path := range all {
 		data, err := os.ReadFile(path)
 		require.NoError(t, err)
-		want, err := Parse(path, data)
+		require.NoError(t, os.WriteFile(filepath.Join(dir, filepath.Base(path)), []byte("\ufeff"+strings.ReplaceAll(string(data), "\n", "\r\n")), 0o600))
+	}
+	for _, path := range examples(t) {
+		want, err := Load(path)
 		require.NoError(t, err)
-		got, err := Parse(path, []byte("\ufeff"+strings.ReplaceAll(string(data), "\n", "\r\n")))
+		got, err := Load(filepath.Join(dir, filepath.Base(path)))
 		require.NoError(t, err)
-		require.Equal(t, want, got)
+		require.Equal(t, want.Axes, got.Axes)
+		got.first.source, got.first.identity = want.first.source, want.first.identity
+		require.Equal(t, want.first, got.first)
 	}
 }
 
@@ -134,7 +163,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		s, err := Parse("s.toml", data)
+		s, err := parseFirst("s.toml", data)
 		if err != nil {
 			require.Regexp(t, `^s\.toml[^\n\x1b]+$`, err.Error())
 			return

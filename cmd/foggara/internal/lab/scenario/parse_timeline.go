@@ -192,18 +192,34 @@ func (p *parser) reachability(path string, t expectTable, x *expectation) {
 }
 
 func (p *parser) latency(path string, t expectTable, x *expectation) {
-	p.keys(path, t, x.kind, "that of percentile below", "after until from to")
-	x.channel = traffic.Channel(p.oneOf(path+".of", t.Of, "urgent", "bulk", "log", "heads"))
+	p.keys(path, t, x.kind, "that of percentile below", "after until from to reach")
+	channels := []string{string(traffic.Votes), string(traffic.Proposals)}
+	for _, c := range traffic.Channels {
+		channels = append(channels, string(c))
+	}
+	x.channel = traffic.Channel(p.oneOf(path+".of", t.Of, channels...))
+	// A kind stands for its first workload's channel, which a sweep may vary.
+	if i := slices.IndexFunc(p.workloads, func(w traffic.Workload) bool { return string(w.Kind) == string(x.channel) }); i >= 0 {
+		x.channel = p.workloads[i].Channel
+	}
+	if t.Reach != "" {
+		if x.reach = p.oneOf(path+".reach", t.Reach, reachTwoThirds, reachAll); t.To != nil {
+			p.fail(path+".to", "reach says whom a message must get to: remove to")
+		}
+	}
 	x.percentile = withDefault(p, path+".percentile", t.Percentile, parsePercentile, 0)
 	x.below = p.time(path+".below", t.Below, 0)
 	x.after, x.until = p.time(path+".after", t.After, 0), p.time(path+".until", t.Until, p.duration)
 	x.from, x.to = p.selection(path+".from", t.From), p.selection(path+".to", t.To)
 	if !p.sends(x.channel) {
-		p.fail(path+".of", "no workload sends on %s: votes are urgent, proposals are bulk, and log and heads have their own", x.channel)
+		p.fail(path+".of", "no workload sends on %s: name the kind of a workload, or the channel that it uses", x.channel)
 	} else if x.until <= x.after {
 		p.fail(path+".after", "after is not before %v, when the measurement ends: lower it", x.until)
 	}
 	x.text = fmt.Sprintf("p%g of %s latency", x.percentile, x.channel)
+	if x.reach != "" {
+		x.text = fmt.Sprintf("p%g of the time for %s to reach %s", x.percentile, x.channel, strings.ReplaceAll(x.reach, "-", " "))
+	}
 	if x.from != nil || x.to != nil {
 		x.text += fmt.Sprintf(" from %s to %s", cmp.Or(list(t.From), "all"), cmp.Or(list(t.To), "all"))
 	}

@@ -3,6 +3,7 @@ package scenario
 import (
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,12 +16,24 @@ import (
 // uses it need not stop at each one.
 type parser struct {
 	*Scenario
-	file   *tomlfile.File
-	groups map[string][]string // node names, regions, and the built-in groups
-	err    error
+	file     *tomlfile.File
+	groups   map[string][]string // node names, regions, and the built-in groups
+	axes     []Axis
+	readFile func(name string) ([]byte, error)
+	err      error
 }
 
+var tableNumber = regexp.MustCompile(`^(\w+)\.\d+`)
+
 func (p *parser) fail(path, format string, args ...any) {
+	// A swept value stands in the sweep, with or without the number of its table.
+	for _, axis := range p.axes {
+		for _, at := range []string{path, tableNumber.ReplaceAllString(path, "$1")} {
+			if strings.HasPrefix(at+".", axis.Key+".") {
+				path = "sweep." + axis.Key
+			}
+		}
+	}
 	if p.err == nil {
 		p.err = p.file.Errorf(path, format, args...)
 	}

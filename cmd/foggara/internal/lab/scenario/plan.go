@@ -3,8 +3,10 @@ package scenario
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
 	"github.com/foggara/foggara/internal/simlink"
 )
 
@@ -38,10 +40,21 @@ func (s *Scenario) Plan() []string {
 		}
 	}
 	for _, w := range s.workloads {
-		add("%s from %v to %v: %d bytes every %v", w.Kind, w.Start, w.Stop, w.Size, w.Every)
+		add("%s on %s from %v to %v: %d bytes every %v", w.Kind, w.Channel, w.Start, w.Stop, w.Size, w.Every)
 		if w.From != nil {
 			lines[len(lines)-1] += ", sent by " + list(w.From)
 		}
+	}
+	for _, node := range s.nodes {
+		if s.weights[node] > 0 {
+			add("weight of %s: %d", node, s.weights[node])
+		}
+	}
+	for _, group := range s.settingGroups() {
+		add("settings of %s: %s", list(group.Nodes), list(group.Lines))
+	}
+	for _, f := range s.faults {
+		add("faulty from %v to %v (%s): %s", f.Start, min(f.Stop, s.duration), f.Does, cmp.Or(list(f.Nodes), "nobody"))
 	}
 	for _, e := range s.events {
 		add("at %v: %s %s", e.at, e.action, e.label)
@@ -50,4 +63,46 @@ func (s *Scenario) Plan() []string {
 		add("expect: %s", x.text)
 	}
 	return lines
+}
+
+// settingGroups lists each set of settings once, with the nodes that have it.
+func (s *Scenario) settingGroups() []report.Settings {
+	groups := []report.Settings{}
+	for _, node := range s.nodes {
+		lines := s.settings[node]
+		if i := slices.IndexFunc(groups, func(g report.Settings) bool { return slices.Equal(g.Lines, lines) }); i >= 0 {
+			groups[i].Nodes = append(groups[i].Nodes, node)
+		} else if len(lines) > 0 {
+			groups = append(groups, report.Settings{Nodes: []string{node}, Lines: lines})
+		}
+	}
+	return groups
+}
+
+// About returns what a result says of its origin, but for the clock and the program.
+func (s *Scenario) About() report.About {
+	return report.About{Version: report.Version, Name: s.name, Description: s.description, Scenario: s.source.Text, Files: s.source.Files}
+}
+
+// Seed returns the seed of the run.
+func (s *Scenario) Seed() uint64 { return s.seed }
+
+// Identity is equal for two runs exactly if they are the same experiment with the same seed.
+func (s *Scenario) Identity() string { return s.identity }
+
+// Memory estimates the bytes that the run needs: for each node, for each pair
+// that may connect, and for the copies of the largest message.
+func (s *Scenario) Memory() int64 {
+	nodes, connected := int64(len(s.nodes)), int64(s.validators)
+	if s.dht {
+		connected = nodes
+	}
+	return 64<<20 + nodes*(4<<20+4*int64(s.largest())) + connected*connected*300<<10
+}
+
+func (s *Scenario) largest() (size int) {
+	for _, w := range s.workloads {
+		size = max(size, w.Size)
+	}
+	return size
 }

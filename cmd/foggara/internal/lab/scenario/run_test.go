@@ -17,7 +17,7 @@ import (
 func simulate(t *testing.T, s *Scenario) (result *report.Result) {
 	synctest.Test(t, func(t *testing.T) {
 		var err error
-		result, err = s.Run(t.Context(), func(line string) { t.Log(line) })
+		result, err = s.Run(t.Context(), Options{Dir: t.TempDir(), OnEvent: func(line string) { t.Log(line) }, OnStatus: func(string) {}})
 		require.NoError(t, err)
 	})
 	data, err := json.Marshal(result)
@@ -26,8 +26,17 @@ func simulate(t *testing.T, s *Scenario) (result *report.Result) {
 	return result
 }
 
+// parseFirst returns the first run of a file.
+func parseFirst(name string, data []byte) (*Scenario, error) {
+	e, err := open(Source{Name: name, Text: string(data)})
+	if err != nil {
+		return nil, err
+	}
+	return e.At(e.Points()[0])
+}
+
 func parse(t *testing.T, file string) *Scenario {
-	s, err := Parse("test.toml", []byte(file))
+	s, err := parseFirst("test.toml", []byte(file))
 	require.NoError(t, err)
 	return s
 }
@@ -35,8 +44,9 @@ func parse(t *testing.T, file string) *Scenario {
 func TestExamplesPass(t *testing.T) {
 	for _, path := range examples(t) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
-			s, err := Load(path)
+			e, err := Load(path)
 			require.NoError(t, err)
+			s := e.first
 			require.Less(t, s.duration, 45*time.Second)
 			if testing.Short() && filepath.Base(path) != "partition.toml" {
 				t.Skip("one example stands in for the others")
@@ -91,7 +101,96 @@ func TestInterruptedRunHasNoResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
-		_, err := s.Run(ctx, func(string) {})
+		_, err := s.Run(ctx, Options{Dir: t.TempDir(), OnEvent: func(string) {}, OnStatus: func(string) {}})
 		require.ErrorIs(t, err, context.DeadlineExceeded)
+	})
+}
+
+func TestRunWaitsForSlowDeliveries(t *testing.T) {
+	result := simulate(t, parse(t, `
+validators = 4
+duration = "3s"
+links = { latency = "10ms", bandwidth = "500kbit" }
+workload = [{ kind = "proposals", from = ["v0"], every = "1s", size = "256KiB" }]
+`))
+	require.Equal(t, 9, result.Latency[0].Deliveries)
+	require.Zero(t, result.Reach[0].Missing)
+	require.Greater(t, result.Latency[0].MaxMs, 35_000.0, "nine copies take 38 s of the uplink")
+}
+
+func TestRunFailsIfDeliveriesDoNotEnd(t *testing.T) {
+	result := simulate(t, parse(t, `
+validators = 2
+duration = "1s"
+workload = [{ kind = "proposals", from = ["v0"], every = "10ms", size = "64KiB" }]
+event = [{ at = "0s", do = "link", from = ["v0"], bandwidth = "50kbit" }]
+settings.messages.timeout = "1h"
+`))
+	require.False(t, result.Passed)
+	require.Contains(t, result.Expectations[0].Observed, "still on their way")
+	require.Positive(t, result.Reach[0].Missing)
+}
+
+func TestGossipsubCarriesAWorkloadAndUploadIsCountedByProtocol(t *testing.T) {
+	result := simulate(t, parse(t, `
+validators = 4
+duration = "2s"
+links = { latency = "10ms" }
+workload = [{ kind = "proposals", from = ["v0"], every = "1s", size = "2MiB", via = "gossipsub" }, { kind = "votes", every = "1s", size = 1000 }]
+`))
+	require.Equal(t, []string{"urgent", "gossipsub"}, []string{result.Reach[0].Channel, result.Reach[1].Channel})
+	require.Equal(t, 6, result.Latency[1].Deliveries)
+	upload := result.Nodes[0].Upload
+	require.InEpsilon(t, 6*2<<20, upload["gossipsub"], 0.01)
+	require.InEpsilon(t, 6*1000, upload["lane"], 0.2)
+}
+
+func TestFaultyNodes(t *testing.T) {
+	run := func(t *testing.T, fault string) (map[string]report.Reach, *report.Result) {
+		result := simulate(t, parse(t, `
+validators = 4
+duration = "3s"
+links = { latency = "10ms" }
+workload = [{ kind = "votes", every = "1s" }, { kind = "votes", every = "1s", via = "gossipsub" }, { kind = "log", every = "1s", size = 500 }, { kind = "heads", every = "1s" }]
+expect = [{ that = "reachable", after = "2s", within = "1s" }, { that = "log-converged", within = "2s" }]
+faulty = [{ `+fault+` }]
+`))
+		require.True(t, result.Expectations[0].Passed, "a faulty node stays connected")
+		reach := map[string]report.Reach{}
+		for _, r := range result.Reach {
+			reach[r.Channel] = r
+		}
+		return reach, result
+	}
+	for _, does := range []string{"silent", "garbage"} {
+		t.Run(does, func(t *testing.T) {
+			reach, result := run(t, `count = 2, does = "`+does+`"`)
+			require.Equal(t, does, result.Nodes[3].Faulty)
+			for _, channel := range []string{"urgent", "gossipsub-votes"} {
+				r := reach[channel]
+				require.Equal(t, []int{6, 6, 0, 6}, []int{r.Messages, r.Due, r.Missing, r.TwoThirds.Never}, "half of the set is no quorum")
+			}
+		})
+	}
+	t.Run("delay", func(t *testing.T) {
+		reach, _ := run(t, `nodes = ["v0"], does = "delay", by = "400ms"`)
+		for _, channel := range []string{"urgent", "gossipsub-votes", "heads"} {
+			require.InDelta(t, 420, *reach[channel].All.MaxMs, 20, channel)
+		}
+		require.Greater(t, *reach["log"].All.P50Ms, 400.0, "and more for a follower that changes feeders")
+	})
+	t.Run("flood", func(t *testing.T) {
+		reach, result := run(t, `nodes = ["v3"], does = "flood", every = "50ms", stop = "2s"`)
+		require.Zero(t, reach["urgent"].Missing)
+		require.InEpsilon(t, 39*2*3*16<<10, result.Nodes[3].Upload["lane"], 0.1)
+	})
+	t.Run("equivocate", func(t *testing.T) {
+		reach, result := run(t, `nodes = ["v0"], does = "equivocate"`)
+		require.Equal(t, 3, reach["urgent"].Conflicting)
+		require.Equal(t, 3, reach["gossipsub-votes"].Conflicting)
+		require.Contains(t, result.Expectations[1].Observed, "diverged")
+		for _, warning := range result.Warnings {
+			require.Contains(t, warning, "diverged")
+		}
 	})
 }

@@ -1,5 +1,5 @@
 // Package scenario reads an experiment from a TOML file, runs it on a testnet
-// and says whether its expectations held. docs/testnet.md has the format.
+// and says whether its expectations held. docs/scenarios.md has the format.
 package scenario
 
 import (
@@ -17,10 +17,14 @@ const (
 	maxDuration = time.Hour
 	// Every delivery's latency is kept, so that percentiles are exact.
 	maxDeliveries = 20_000_000
+	// maxListed is how many messages of a channel a result still lists one by one.
+	maxListed = 10_000
 )
 
-// Scenario is a checked scenario file, with every name resolved to nodes.
+// Scenario is one run of a checked file, with every name resolved to nodes.
 type Scenario struct {
+	source            Source
+	identity          string // differs between runs that may differ
 	name, description string
 	seed              uint64
 	duration          time.Duration
@@ -35,7 +39,10 @@ type Scenario struct {
 	late      map[string]bool // these start at their join event
 	links     map[pair]testnet.Link
 	bandwidth map[string]int
+	weights   map[string]uint64
+	settings  map[string][]string // lines of config.toml
 
+	faults       []traffic.Fault
 	workloads    []traffic.Workload
 	events       []event
 	expectations []expectation
@@ -105,6 +112,13 @@ type expectation struct {
 	channel      traffic.Channel
 	percentile   float64
 	below        time.Duration
+	reach        string // if set, the latency is that of whole messages
 }
+
+// How far a message has to get.
+const (
+	reachTwoThirds = "two-thirds"
+	reachAll       = "all"
+)
 
 func list(names []string) string { return strings.Join(names, ", ") }

@@ -28,7 +28,7 @@ func (r *runner) play(ctx context.Context) {
 			played.Error = err.Error()
 		}
 		played.Detail = e.label
-		r.progress(strings.TrimSpace(fmt.Sprintf("%.1f s: %s %s %s", played.At, e.action, e.label, played.Error)))
+		r.OnEvent(strings.TrimSpace(fmt.Sprintf("%.1f s: %s %s %s", played.At, e.action, e.label, played.Error)))
 		r.mu.Lock()
 		r.result.Events = append(r.result.Events, played)
 		r.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"github.com/foggara/foggara/testnet"
 )
 
-func (s sender) receive(ctx context.Context) error {
+func (s *sender) receive(ctx context.Context) error {
 	// Holding the lanes makes a second consumer fail at once, rather than steal votes.
 	consumer, err := s.node.Broadcaster().Consume()
 	if err != nil {
@@ -16,7 +16,7 @@ func (s sender) receive(ctx context.Context) error {
 	}
 	defer consumer.Close()
 	names := map[peerstore.Key]string{}
-	for _, m := range s.net.Members() {
+	for _, m := range s.members {
 		names[m.Key()] = m.Name()
 	}
 	for {
@@ -34,22 +34,23 @@ func (s sender) receive(ctx context.Context) error {
 	}
 }
 
-func (s sender) tail(ctx context.Context) error {
+func (s *sender) tail(ctx context.Context) error {
 	log, err := s.node.Logs().Log(testnet.LogName)
 	if err != nil {
 		return err
 	}
 	status := log.Status()
-	for record, err := range log.Tail(ctx, status.Applied+1) {
+	for record, err := range log.Tail(ctx, max(s.read+1, status.First)) {
 		if err != nil {
 			return err
 		}
+		s.read = record.LSN
 		s.delivered(Log, s.names[status.Writer], record.Payload)
 	}
 	return nil
 }
 
-func (s sender) watch(ctx context.Context) error {
+func (s *sender) watch(ctx context.Context) error {
 	topic, err := s.node.Heads().Join(Topic)
 	if err != nil {
 		return err
@@ -62,10 +63,7 @@ func (s sender) watch(ctx context.Context) error {
 			return err
 		}
 		for _, head := range announcement.Heads {
-			// After a restart the node hears again what it had. Samples sort by time of sending.
-			if origin := announcement.Origin; string(head) > s.heads[origin] && s.delivered(Gossip, s.names[origin], head) {
-				s.heads[origin] = string(head)
-			}
+			s.delivered(HeadsTopic, s.names[announcement.Origin], head)
 		}
 	}
 }

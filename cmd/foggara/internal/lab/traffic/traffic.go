@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/node"
@@ -21,69 +22,27 @@ import (
 	"github.com/foggara/foggara/testnet"
 )
 
-// Kind is what a workload sends.
-type Kind string
+// otherMark follows the tag, in place of a space, in the second version of a sample.
+const otherMark = '!'
 
-// The kinds of workload.
-const (
-	// Votes has every sender broadcast on the urgent lane, each round.
-	Votes Kind = "votes"
-	// Proposals has the senders take turns to broadcast on the bulk lane.
-	Proposals Kind = "proposals"
-	// Appends has the log's writer append a record.
-	Appends Kind = "log"
-	// Heads has every sender announce a new head.
-	Heads Kind = "heads"
-)
-
-// Channel is the way by which something was delivered.
-type Channel string
-
-// The channels.
-const (
-	Urgent Channel = "urgent"
-	Bulk   Channel = "bulk"
-	Log    Channel = "log"
-	Gossip Channel = "heads"
-)
-
-// Channel returns the channel that workloads of this kind use.
-func (k Kind) Channel() Channel {
-	return map[Kind]Channel{Votes: Urgent, Proposals: Bulk, Appends: Log, Heads: Gossip}[k]
+// Observer is told what becomes of the samples. It is called from many
+// goroutines, and holds up their node while it runs.
+type Observer interface {
+	// Sent comes before any other call about the sample.
+	Sent(Sample)
+	// Refused means that the sender did not queue the sample for that node.
+	Refused(s Sample, to string)
+	Delivered(Delivery)
+	// Skipped means that a sender was too slow for one of its rounds.
+	Skipped(Channel)
 }
 
-// MinSize is the smallest payload, which just holds the time of sending.
-const MinSize = 32
-
-// Topic is where sample heads are announced.
-const Topic = "sample"
-
-// Workload is a send that repeats.
-type Workload struct {
-	Kind  Kind
-	Every time.Duration
-	Size  int
-	// From names the senders. Nil is the validator set as it stands.
-	From []string
-	// Start and Stop count from the start of the traffic. A zero Stop is never.
-	Start, Stop time.Duration
-}
-
-// Delivery is one sample that reached one node.
-type Delivery struct {
-	Channel  Channel
-	From, To string
-	// Sent counts from the start of the traffic.
-	Sent, Latency time.Duration
-	Size          int
-}
-
-// Config says what to send and whom to tell. The functions are called from
-// many goroutines, and hold up their node's receiving while they run.
+// Config says what to send and whom to tell.
 type Config struct {
-	Workloads  []Workload
-	OnDelivery func(Delivery)
-	// OnForeign, if set, gets the messages that are not samples.
+	Observer
+	Workloads []Workload
+	Faults    []Fault
+	// OnForeign, if set, gets the messages on the lanes that are not samples.
 	OnForeign func(to string, message broadcast.Received)
 	// OnError gets each failure to send or to receive.
 	OnError func(node string, err error)
@@ -91,27 +50,34 @@ type Config struct {
 
 type traffic struct {
 	Config
-	net   *testnet.Net
-	start time.Time
-	tag   string // tells this run's samples from everything else
-	names map[peer.ID]string
-	pasts map[*testnet.Member]*past
+	members []*testnet.Member
+	start   time.Time
+	tag     string // tells this run's samples from everything else
+	names   map[peer.ID]string
+	pasts   map[*testnet.Member]*past
+
+	mu       sync.Mutex
+	nextSent time.Duration
 }
 
 // past is what a member keeps over its runs. They never overlap, so it needs no lock.
 type past struct {
 	// fromStart is true during a run that began before the traffic did.
 	fromStart bool
-	// heads holds the latest sample heard from each origin.
-	heads map[peer.ID]string
+	// read is the LSN of the last record that it has reported.
+	read uint64
 }
 
 // Start runs the workloads until the testnet closes, and returns the time that
-// they count from. A node that restarts carries on with them.
+// they count from, which may lie ahead. A node that restarts carries on with them.
 func Start(net *testnet.Net, cfg Config) time.Time {
-	t := &traffic{Config: cfg, net: net, start: time.Now(), tag: "sample-" + rand.Text()[:8], names: Names(net), pasts: map[*testnet.Member]*past{}}
-	for _, m := range net.Members() {
-		t.pasts[m] = &past{fromStart: m.Node() != nil, heads: map[peer.ID]string{}}
+	t := &traffic{Config: cfg, members: net.Members(), start: time.Now(), tag: "sample-" + rand.Text()[:8], names: Names(net), pasts: map[*testnet.Member]*past{}}
+	if t.usesGossipsub() {
+		t.start = t.start.Add(meshTime)
+	}
+	survey := TakeSurvey(net)
+	for _, m := range t.members {
+		t.pasts[m] = &past{fromStart: m.Node() != nil, read: survey.Head}
 	}
 	net.Go(t.run)
 	return t.start
@@ -132,56 +98,90 @@ type sender struct {
 	*past
 	member *testnet.Member
 	node   *node.Node
+	topics map[Channel]*pubsub.Topic
+	// spawn starts a task that the run waits for, and reports its error.
+	spawn func(func(context.Context) error)
 }
 
 func (t *traffic) run(ctx context.Context, m *testnet.Member, n *node.Node) {
-	s := sender{t, t.pasts[m], m, n}
+	s := &sender{traffic: t, past: t.pasts[m], member: m, node: n}
 	var wg sync.WaitGroup
-	spawn := func(f func(context.Context) error) { wg.Go(func() { s.report(ctx, f(ctx)) }) }
+	defer func() {
+		wg.Wait()
+		s.fromStart = false
+	}()
+	s.spawn = func(f func(context.Context) error) { wg.Go(func() { s.report(ctx, f(ctx)) }) }
 	if !m.Key().IsZero() {
-		spawn(s.receive)
+		s.spawn(s.receive)
+		if t.usesGossipsub() {
+			if err := s.joinGossipsub(ctx); err != nil {
+				s.report(ctx, err)
+				return
+			}
+		}
 	}
-	if t.has(Appends) {
-		spawn(s.tail)
+	if t.uses(Log) {
+		s.spawn(s.tail)
 	}
-	if t.has(Heads) {
-		spawn(s.watch)
+	if t.uses(HeadsTopic) {
+		s.spawn(s.watch)
 	}
 	for _, w := range t.Workloads {
 		if w.From == nil || slices.Contains(w.From, m.Name()) {
 			wg.Go(func() { s.repeat(ctx, w) })
 		}
 	}
-	wg.Wait()
-	s.fromStart = false
+	for _, f := range t.Faults {
+		if f.Does == Flood && slices.Contains(f.Nodes, m.Name()) {
+			wg.Go(func() { s.flood(ctx, f) })
+		}
+	}
 }
 
-func (t *traffic) has(k Kind) bool {
-	return slices.ContainsFunc(t.Workloads, func(w Workload) bool { return w.Kind == k })
+func (t *traffic) uses(c Channel) bool {
+	return slices.ContainsFunc(t.Workloads, func(w Workload) bool { return w.Channel == c })
 }
 
-func (s sender) report(ctx context.Context, err error) {
+func (t *traffic) usesGossipsub() bool { return t.uses(Gossipsub) || t.uses(GossipsubVotes) }
+
+func (s *sender) report(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil {
 		s.OnError(s.member.Name(), err)
 	}
 }
 
-// stamp returns a payload that is plain text, since users read the sample log.
-func (t *traffic) stamp(size int) []byte {
-	payload := bytes.Repeat([]byte{'.'}, max(size, MinSize))
-	copy(payload, fmt.Sprintf("%s %016x", t.tag, int64(time.Since(t.start))))
+// now is the time since the start, moved on by nanoseconds until it names one sample.
+func (t *traffic) now() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.nextSent = max(t.nextSent, time.Since(t.start)) + 1
+	return t.nextSent - 1
+}
+
+// payload is plain text, since users read the sample log.
+func (t *traffic) payload(s Sample) []byte {
+	payload := bytes.Repeat([]byte{'.'}, max(s.Size, MinSize))
+	copy(payload, fmt.Sprintf("%s %016x", t.tag, int64(s.Sent)))
+	return payload
+}
+
+func junk(size int) []byte {
+	payload := make([]byte, size)
+	_, _ = rand.Read(payload)
 	return payload
 }
 
 // delivered reports a sample, and says whether the payload was one.
-func (s sender) delivered(c Channel, from string, payload []byte) bool {
+func (s *sender) delivered(c Channel, from string, payload []byte) bool {
 	if len(payload) < MinSize || !bytes.HasPrefix(payload, []byte(s.tag)) {
 		return false
 	}
 	sent, err := strconv.ParseInt(string(payload[len(s.tag)+1:MinSize]), 16, 64)
-	if err == nil && from != s.member.Name() {
-		at := time.Duration(sent)
-		s.OnDelivery(Delivery{Channel: c, From: from, To: s.member.Name(), Sent: at, Latency: time.Since(s.start) - at, Size: len(payload)})
+	if at := time.Duration(sent); err == nil && from != s.member.Name() {
+		s.Delivered(Delivery{
+			Sample: Sample{Channel: c, From: from, Sent: at, Size: len(payload)},
+			To:     s.member.Name(), Latency: max(0, time.Since(s.start)-at), Other: payload[len(s.tag)] == otherMark,
+		})
 	}
 	return err == nil
 }

@@ -1,4 +1,4 @@
-// What report.js reads of result.go's Result, and what it uses of ECharts.
+// What the scripts read of Result and Sweep, and what they use of ECharts.
 
 interface Result {
   seconds: number;
@@ -7,7 +7,18 @@ interface Result {
   reachability: { at: number; reachable: number; pairs: number }[];
   lag: { at: number; records: Record<string, number> }[];
   trees: Tree[];
-  nodes: { name: string; sentBytes: number; receivedBytes: number }[];
+  nodes: { name: string; sentBytes: number; receivedBytes: number; upload?: Record<string, number> }[];
+}
+
+interface Sweep {
+  keys: string[];
+  points: SweepPoint[];
+}
+
+interface SweepPoint {
+  channel: string;
+  values: Record<string, unknown>;
+  figures: Record<string, { min?: number; median?: number; max?: number }>;
 }
 
 interface Latency {
@@ -37,6 +48,12 @@ interface Branch {
   children: Branch[];
 }
 
+interface Chart {
+  setOption(option: object, replace: boolean): void;
+  resize(): void;
+}
+
 declare const echarts: {
-  init(element: HTMLElement, theme: null, options: object): { setOption(option: object): void; resize(): void };
+  init(element: HTMLElement, theme: null, options: object): Chart;
+  getInstanceByDom(element: HTMLElement): Chart | undefined;
 };

@@ -1,31 +1,7 @@
-"use strict";
+/* global colours, grey, grid, round, draw, line, readResult */
 
 /** @type {Result} */
-const result = JSON.parse(document.getElementById("result")?.textContent ?? "");
-// The Okabe-Ito palette, which readers with colour blindness can tell apart.
-/** @type {Record<string, string>} */
-const colours = { urgent: "#0072b2", bulk: "#d55e00", log: "#009e73", heads: "#cc79a7" };
-const grey = "#5a6475";
-const grid = { left: 56, right: 24, top: 46, bottom: 24 };
-/** @param {unknown} value */
-const round = (value) => (typeof value === "number" ? String(Number(value.toPrecision(4))) : "-");
-
-// draw fills the element with this id, if the page has one. Tooltips are drawn
-// as rich text, never as HTML, so a name from the scenario stays text.
-/** @param {string} id @param {() => object} makeOption */
-function draw(id, makeOption) {
-  const element = document.getElementById(id);
-  if (!element) return;
-  const chart = echarts.init(element, null, { renderer: "svg" });
-  const tooltip = { trigger: "axis", renderMode: "richText", confine: true, valueFormatter: round };
-  chart.setOption({ animation: false, grid, tooltip, ...makeOption() });
-  new ResizeObserver(() => chart.resize()).observe(element);
-}
-
-/** @param {string} name @param {Point[]} data @param {object} more */
-function line(name, data, more) {
-  return { type: "line", name, data, showSymbol: data.length === 1, ...more };
-}
+const result = readResult();
 
 // overTime puts series on the run's time axis, with the faults marked.
 /** @param {object} yAxis @param {object[]} series @param {object} [more] */
@@ -142,6 +118,17 @@ result.trees.forEach((tree, i) =>
     };
   }),
 );
+
+draw("upload", () => {
+  const protocols = [...new Set(result.nodes.flatMap((n) => Object.keys(n.upload ?? {})))].sort();
+  return {
+    legend: { type: "scroll", top: 0, left: 48, right: 0, itemWidth: 14 },
+    grid: { ...grid, top: 34 },
+    xAxis: { type: "category", data: result.nodes.map((n) => n.name) },
+    yAxis: { type: "value", name: "MB", nameTextStyle: { align: "right" } },
+    series: protocols.map((name) => ({ type: "bar", name, stack: "all", barMaxWidth: 28, data: result.nodes.map((n) => (n.upload?.[name] ?? 0) / 1e6) })),
+  };
+});
 
 draw("traffic", () => ({
   legend: { top: 0, right: 0 },
