@@ -23,6 +23,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	c.collectNode(s)
 	c.collectValidators(s)
 	c.collectCoded(s)
+	c.collectDirect(s)
 	c.collectHeads(s)
 	for _, l := range c.node.logs.Logs() {
 		collectLog(s.with("log", l.Name()), l.Status())

@@ -19,6 +19,7 @@ import (
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
+	"github.com/foggara/foggara/protocols/direct"
 	"github.com/foggara/foggara/protocols/heads"
 	"github.com/foggara/foggara/protocols/membership"
 )
@@ -45,6 +46,7 @@ type Node struct {
 	logs        *cascade.Service
 	broadcaster *broadcast.Service
 	coded       *coded.Service
+	direct      *direct.Service
 	httpAddr    net.Addr
 
 	warnings warnings

@@ -137,7 +137,7 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 	or(&n.cfg.Broadcast.Pacer, n.cfg.Cascade.Pacer)
 	or(&n.cfg.Broadcast.Pacer, flow.NewPacer())
 	or(&n.cfg.Cascade.Pacer, n.cfg.Broadcast.Pacer)
-	for _, start := range []func() error{n.startDHT, n.startHeads, n.startLogs} {
+	for _, start := range []func() error{n.startDHT, n.startHeads, n.startLogs, n.startDirect} {
 		if err := start(); err != nil {
 			return err
 		}
@@ -176,7 +176,7 @@ func (n *Node) startControl() error {
 		return nil
 	}
 	server, err := control.Serve(control.Backend{
-		Host: n.host, Identity: n.identity, Membership: n.membership,
+		Host: n.host, Identity: n.identity, Membership: n.membership, Direct: n.direct,
 		Broadcaster: n.broadcaster, Coded: n.coded, Heads: n.heads, Logs: n.logs, NetworkLogs: n.networkLogs(), Node: n,
 	}, cfg)
 	if err != nil {

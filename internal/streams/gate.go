@@ -3,6 +3,7 @@ package streams
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	logging "github.com/ipfs/go-log/v2"
@@ -32,6 +33,8 @@ type Gate struct {
 	Trusted   func(peer.ID) bool
 	// Limited admits streams through a relay that limits their time and bytes.
 	Limited bool
+	// Refused, if set, counts the streams that found no place.
+	Refused *atomic.Uint64
 
 	mu        sync.Mutex
 	places    map[any]int
@@ -44,6 +47,8 @@ func (g *Gate) Serve(serve func(context.Context, *Stream) error) network.StreamH
 		leave := g.enter(raw.Conn())
 		if leave != nil {
 			defer leave()
+		} else if g.Refused != nil {
+			g.Refused.Add(1)
 		}
 		if leave == nil || !g.Tasks.Enter() {
 			_ = raw.ResetWithError(network.StreamResourceLimitExceeded)

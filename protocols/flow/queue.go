@@ -47,6 +47,7 @@ type queue struct {
 	head, tail  int
 	count       int
 	bytes       uint64
+	recycle     func([]byte) // may be nil
 
 	account *Account // nil without a Budget
 	held    int      // of the account, in steps of minShare so that few items touch it
@@ -120,6 +121,9 @@ func (q *queue) pop() {
 	if shared := block.items[q.head].shared; shared != nil {
 		q.shared -= len(shared.data)
 		shared.leave(q.account.pool)
+	}
+	if q.recycle != nil {
+		q.recycle(block.items[q.head].Data)
 	}
 	block.items[q.head] = entry{}
 	q.head++

@@ -38,6 +38,9 @@ type WriterConfig struct {
 	// Queue bounds the items that wait. An empty queue takes one item of any
 	// size, so the zero value holds one at a time.
 	Queue Limits
+	// Recycle, if set, gets each item's data once the Writer is done with it. It
+	// must not block or call the Writer.
+	Recycle func([]byte)
 	// OnNote gets the reader's notes. It must not block or call Close; its
 	// error ends the stream.
 	OnNote func([]byte) error
@@ -88,6 +91,7 @@ func NewWriter(s network.Stream, cfg WriterConfig) (*Writer, error) {
 func PrepareWriter(cfg WriterConfig) *Writer {
 	w := &Writer{cfg: cfg, queued: cfg.Verified}
 	w.init(w.writeFrames)
+	w.queue.recycle = cfg.Recycle
 	w.queue.account, w.drop = cfg.Budget.Open(Queues), w.queue.drop
 	return w
 }

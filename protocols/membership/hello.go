@@ -131,6 +131,7 @@ func (s *Service) admit(n *neighbour, ours greeting) {
 	if !n.member {
 		n.member = true
 		s.members[n.peer]++
+		s.roster.add(n.peer)
 		s.refusals.Remove(n.peer)
 	}
 	n.told = max(n.told, ours.Generation)

@@ -90,6 +90,7 @@ func (s *Service) drop(n *neighbour) {
 	if n.member {
 		if s.members[n.peer]--; s.members[n.peer] == 0 {
 			delete(s.members, n.peer)
+			s.roster.remove(n.peer)
 		}
 	}
 }

@@ -66,6 +66,7 @@ type Service struct {
 	mu         sync.Mutex
 	neighbours map[network.Conn]*neighbour
 	members    map[peer.ID]int // connections that passed the check
+	roster     roster
 	refusals   *simplelru.LRU[peer.ID, refusal]
 	waiters    map[peer.ID][]chan error // calls of Connect
 	interest   statement.Interest

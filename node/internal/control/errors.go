@@ -13,6 +13,7 @@ import (
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
+	"github.com/foggara/foggara/protocols/direct"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -39,6 +40,13 @@ var errorCodes = []struct {
 	}},
 	{connect.CodeOutOfRange, []error{cascade.ErrGap, cascade.ErrPruned}},
 	{connect.CodeAborted, []error{cascade.ErrConflict, cascade.ErrReplaced}},
+	{connect.CodeInvalidArgument, []error{direct.ErrInvalid, direct.ErrSelf, direct.ErrTooLarge}},
+	{connect.CodeNotFound, []error{direct.ErrNotFound, direct.ErrUnknownName}},
+	{connect.CodeAlreadyExists, []error{direct.ErrNameTaken}},
+	{connect.CodePermissionDenied, []error{direct.ErrForbidden}},
+	{connect.CodeResourceExhausted, []error{direct.ErrBusy}},
+	{connect.CodeAborted, []error{direct.ErrReset}},
+	{connect.CodeUnavailable, []error{direct.ErrUnreachable, direct.ErrClosed}},
 	{connect.CodeDataLoss, []error{cascade.ErrDamaged}},
 	{connect.CodeInternal, []error{cascade.ErrStorage}},
 	{connect.CodeResourceExhausted, []error{broadcast.ErrQueueFull, coded.ErrQueueFull, broadcast.ErrLagged, heads.ErrTooManyTopics}},

@@ -26,6 +26,7 @@ import (
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
+	"github.com/foggara/foggara/protocols/direct"
 	"github.com/foggara/foggara/protocols/heads"
 	"github.com/foggara/foggara/protocols/membership"
 )
@@ -53,6 +54,7 @@ type Backend struct {
 	Membership  *membership.Service
 	Broadcaster *broadcast.Service
 	Coded       *coded.Service
+	Direct      *direct.Service
 	Heads       *heads.Service
 	Logs        *cascade.Service
 	// NetworkLogs are the logs of network.toml, followed or not.
@@ -104,6 +106,7 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 	if s := (codedService{b}); b.Coded != nil {
 		mux.Handle(foggarav1connect.NewCodedServiceHandler(s, opts, connect.WithReadMaxBytes(s.requestBytes())))
 	}
+	mux.Handle(foggarav1connect.NewDirectServiceHandler(&directService{Backend: b, tasks: s.tasks}, opts))
 	mux.Handle(foggarav1connect.NewHeadsServiceHandler(headsService{b, topics}, opts))
 	mux.Handle(foggarav1connect.NewLogServiceHandler(logService{b}, opts))
 

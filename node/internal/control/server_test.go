@@ -35,6 +35,7 @@ type sidecar struct {
 	home     string
 	messages foggarav1connect.MessagesServiceClient
 	logs     foggarav1connect.LogServiceClient
+	direct   foggarav1connect.DirectServiceClient
 }
 
 // newSidecars starts connected validators with these names.
@@ -72,7 +73,7 @@ func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 	require.NoError(t, err)
 	s.server, err = control.Serve(control.Backend{
 		Host: n.Host(), Identity: n.Identity(), Membership: n.Membership(),
-		Broadcaster: n.Broadcaster(), Coded: n.Coded(), Heads: n.Heads(), Logs: n.Logs(), Node: n,
+		Broadcaster: n.Broadcaster(), Coded: n.Coded(), Direct: n.Direct(), Heads: n.Heads(), Logs: n.Logs(), Node: n,
 	}, control.Config{Home: s.home, TCP: "127.0.0.1:0", Token: token})
 	require.NoError(t, err)
 
@@ -86,6 +87,7 @@ func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 	})
 	client := &http.Client{Transport: transport}
 	s.messages = foggarav1connect.NewMessagesServiceClient(client, "http://foggara", connect.WithGRPC())
+	s.direct = foggarav1connect.NewDirectServiceClient(client, "http://foggara", connect.WithGRPC())
 	s.logs = foggarav1connect.NewLogServiceClient(client, "http://foggara", connect.WithGRPC())
 	return s
 }

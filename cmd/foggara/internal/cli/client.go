@@ -16,10 +16,18 @@ import (
 // call, whose error matches socket.ErrNotRunning if there is no daemon.
 func client[C any](a *app, newClient func(connect.HTTPClient, string, ...connect.ClientOption) C) C {
 	if a.transport == nil {
-		a.transport = &http.Transport{Protocols: new(http.Protocols), DialContext: a.dial}
-		a.transport.Protocols.SetUnencryptedHTTP2(true)
+		a.transport = a.newTransport()
 	}
-	return newClient(&http.Client{Transport: a.transport}, "http://foggara")
+	return newClient(&http.Client{Transport: a.transport}, daemonURL)
+}
+
+// daemonURL names no host: every call goes to the control socket.
+const daemonURL = "http://foggara"
+
+func (a *app) newTransport() *http.Transport {
+	transport := &http.Transport{Protocols: new(http.Protocols), DialContext: a.dial}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	return transport
 }
 
 func (a *app) dial(ctx context.Context, _, _ string) (net.Conn, error) {

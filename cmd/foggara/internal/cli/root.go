@@ -50,6 +50,7 @@ control socket in its home directory.`,
 		newSendCommand(a),
 		newReceiveCommand(a),
 	)
+	addGroup(root, "Streams", newExposeCommand(a), newForwardCommand(a))
 	addGroup(root, "Heads and logs", newHeadsCommand(a), newLogCommand(a))
 	addGroup(root, "Experiments", newTestnetCommand(a))
 	root.AddCommand(newVersionCommand(a))
