@@ -13,7 +13,8 @@ import (
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 )
 
-// maxGroup is the size at which a group takes no more appends; they wait.
+// maxGroup is the size at which a group takes no more appends; they wait. It is
+// less when many logs share the memory.
 const maxGroup = 8 << 20
 
 // appender seals and commits a writer's records. The appends that arrive during
@@ -26,6 +27,7 @@ type appender struct {
 	mu     sync.Mutex
 	open   *group
 	taken  wait.Change
+	limit  int // the size at which the open group is full
 	expect int // the size of the group before last: two crowds of callers take turns
 	last   int
 }
@@ -89,12 +91,13 @@ func checkSize(name string, payload, proof []byte, total *int) error {
 func (a *appender) enqueue(ctx context.Context, payloads [][]byte) (*group, uint64, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	_ = a.taken.Until(ctx, &a.mu, func() bool { return a.open == nil || a.open.records.Size() < maxGroup })
+	_ = a.taken.Until(ctx, &a.mu, func() bool { return a.open == nil || a.open.records.Size() < a.limit })
 	if err := a.log.ended(ctx); err != nil {
 		return nil, 0, err
 	}
 	if a.open == nil {
 		a.open = &group{done: make(chan struct{}), records: chain.Builder{Expect: a.expect}}
+		a.limit = min(maxGroup, a.log.store.Share()/4)
 		wait.Signal(a.due)
 	}
 	for _, p := range payloads {

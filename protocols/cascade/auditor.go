@@ -103,7 +103,7 @@ func (a *auditor) contradict(ctx context.Context, h history, from peer.ID, s *ch
 	default:
 		a.report(c, "")
 		after, _, _ := h.starts.Span(h.tip.Term)
-		a.diverge(ctx, h, &divergence{valid: after, witness: from, reason: c.Reason})
+		a.diverge(ctx, h, &divergence{valid: after, differs: lsn, witness: from, reason: c.Reason})
 	}
 }
 
@@ -167,7 +167,7 @@ func (a *auditor) audit(ctx context.Context, c conflict) bool {
 	if err := h.cfg.Verify(Record(*at.other)); err != nil {
 		reason = fmt.Sprintf("%s sealed another record at LSN %d, which Verify refuses: %v", at.writer, at.other.LSN, err)
 	} else if !h.outlived(at.writer) {
-		a.diverge(ctx, h, &divergence{valid: at.shared, reason: reason})
+		a.diverge(ctx, h, &divergence{valid: at.differs - 1, reason: reason})
 	}
 	a.settle(Conflict{Writer: c.Writer, LSN: at.other.LSN, Reason: oneLine(reason)})
 	return true

@@ -1,6 +1,7 @@
 package cascade
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -8,9 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/protocols/flow"
 )
 
 const benchRecord = 256
@@ -109,3 +115,52 @@ func benchScale(b *testing.B, records int) {
 
 // liveHeap includes Pebble's memtables and cache only in a build without cgo.
 func liveHeap() float64 { return float64(hosttest.LiveHeap()) / (1 << 20) }
+
+// BenchmarkBusyLogs floods 100 logs from a writer to a follower, each with the
+// default budget, and reports the peak of the live heap against both budgets.
+// Only a build without cgo has Pebble's memory on the heap. Run it with -benchtime 1x.
+func BenchmarkBusyLogs(b *testing.B) {
+	const logs, record = 100, 64 << 10
+	each := 16 << 20
+	if testing.Short() {
+		each = 1 << 20
+	}
+	for name, budget := range map[string]func() *flow.Budget{
+		"budget": func() *flow.Budget { return flow.NewBudget(0) }, "unbounded": func() *flow.Budget { return nil },
+	} {
+		b.Run(name, func(b *testing.B) {
+			from, to := hosttest.New(b, flow.Muxer(), unlimited), hosttest.New(b, flow.Muxer(), unlimited)
+			writer, follower := serve(b, from, Config{Dir: b.TempDir(), Budget: budget()}), serve(b, to, Config{Dir: b.TempDir(), Budget: budget()})
+			hosttest.Connect(b, to, from)
+			var flood errgroup.Group
+			for i := range logs {
+				cfg := LogConfig{Name: fmt.Sprint("log", i), Writers: []peer.ID{from.ID()}}
+				source, err := writer.Open(cfg)
+				require.NoError(b, err)
+				copied, err := follower.Open(cfg)
+				require.NoError(b, err)
+				flood.Go(func() (err error) {
+					var last Bookmark
+					for payload := make([]byte, record); err == nil && int(last.LSN) < each/record; {
+						last, err = source.Append(b.Context(), payload)
+					}
+					return cmp.Or(err, copied.Wait(b.Context(), last))
+				})
+			}
+			done, peak := make(chan error), 0.0
+			go func() { done <- flood.Wait() }()
+			for running := true; running; peak = max(peak, liveHeap()) {
+				select {
+				case err := <-done:
+					require.NoError(b, err)
+					running = false
+				case <-time.After(250 * time.Millisecond):
+				}
+			}
+			b.ReportMetric(peak/2, "MiB/node")
+			b.ReportMetric(peak/2/(flow.DefaultMemory>>20), "of-budget")
+		})
+	}
+}
+
+var unlimited = libp2p.ResourceManager(&network.NullResourceManager{})

@@ -1,8 +1,8 @@
 package cascade
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sort"
 	"time"
@@ -98,52 +98,51 @@ func (c *client) fetch(ctx context.Context, from peer.ID, lsn uint64) (b chain.B
 
 // forkPoint is where a peer's history leaves this node's.
 type forkPoint struct {
-	// shared is the last LSN known to be the same in both.
-	shared uint64
-	// other is the peer's record after shared, if it differs from this node's.
+	// differs is the lowest LSN at which the peer showed a writer's signature on
+	// another digest, or 0. Nothing else that it says is believed.
+	differs uint64
+	// other is the peer's record there, if that is the first to differ.
 	other  *chain.Record
 	writer peer.ID
 }
 
-// locateFork bisects both histories, which a rolling digest allows.
-func (c *client) locateFork(ctx context.Context, h history, from peer.ID) (forkPoint, error) {
-	low, high := lastOf(h.base), h.applied()
-	if low == high && low > 0 { // all is pruned, so only the last digest can be compared
-		if b, _, err := c.fetch(ctx, from, low); err != nil || b.Seal != nil && b.DigestAt(low) != h.tip.Digest {
-			return forkPoint{}, err
-		}
-	}
-	var readErr error
-	for low < high {
+// locateFork bisects both histories, which a rolling digest allows. What it has
+// found so far is good also with an error.
+func (c *client) locateFork(ctx context.Context, h history, from peer.ID) (at forkPoint, err error) {
+	// If all is pruned, only the last digest can be compared.
+	for low, high := max(lastOf(h.base), 1), h.applied(); low <= high; {
 		b, end, err := c.fetch(ctx, from, low+(high-low+1)/2)
-		if err != nil {
-			return forkPoint{}, err
-		}
-		if b.Seal == nil {
+		switch {
+		case err != nil:
+			return at, err
+		case b.Seal == nil:
 			high = end
+			continue
+		case h.outlived(b.Seal.Writer):
+			low = b.Seal.Last + 1 // its word no longer counts
 			continue
 		}
 		differs := func(lsn uint64) bool {
-			own, err := c.log.digestAt(h, lsn)
-			readErr = errors.Join(readErr, err)
+			own, readErr := c.log.digestAt(h, lsn)
+			err = cmp.Or(err, readErr)
 			return own != b.DigestAt(lsn)
 		}
-		first, last := max(b.Seal.First-1, low), min(b.Seal.Last, high)
-		same := uint64(sort.Search(int(last-first+1), func(i int) bool { return differs(first + uint64(i)) }))
+		first, last := max(b.Seal.First-1, lastOf(h.base)), min(b.Seal.Last, h.applied())
+		lsn := first + uint64(sort.Search(int(last-first+1), func(i int) bool { return differs(first + uint64(i)) }))
 		switch {
-		case readErr != nil:
-			return forkPoint{}, readErr
-		case same == 0 && first == low:
-			return forkPoint{}, nil // they part before the oldest record held
-		case same == 0:
-			high = first
-		case first+same > last:
-			low = last
+		case err != nil:
+			return at, err
+		case lsn > last:
+			low = last + 1
+		case lsn == first:
+			if at.differs, high = max(lsn, 1), lsn; lsn == lastOf(h.base) {
+				return at, nil // they part before the oldest record held
+			}
 		default:
-			for other := range b.Records(first + same - 1) {
-				return forkPoint{shared: other.LSN - 1, other: &other, writer: b.Seal.Writer}, nil
+			for other := range b.Records(lsn - 1) {
+				return forkPoint{differs: lsn, other: &other, writer: b.Seal.Writer}, nil
 			}
 		}
 	}
-	return forkPoint{shared: low}, nil
+	return at, nil
 }

@@ -48,6 +48,9 @@ type Config struct {
 	Dir string
 	// Pacer keeps log traffic from building a queue in front of votes. Nil is unpaced.
 	Pacer *flow.Pacer
+	// Budget bounds the memory of all logs: their stores, and the queues of their
+	// streams. Nil bounds each log by itself.
+	Budget *flow.Budget
 	// Routing, if set, finds the addresses of writers.
 	Routing routing.PeerRouting
 	// Preferred names followers that displace strangers at a full feeder, as

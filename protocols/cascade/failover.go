@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/store"
@@ -60,11 +63,12 @@ func (l *Log) Promote(ctx context.Context) (start Bookmark, err error) {
 // are saved, the result comes with the error, and Resync can be called again.
 func (l *Log) Resync(ctx context.Context) (result ResyncResult, err error) {
 	err = l.pruner.lock.do(ctx, func() error {
-		was := l.view()
-		keep := l.undisputed(ctx, was)
+		keep := l.undisputed(ctx, l.view())
 		return l.write(ctx, func(h history) (err error) {
-			if h.fork != nil && h.fork != was.fork {
-				keep = h.fork.valid // another term began meanwhile
+			if h.fork == nil {
+				keep = 0
+			} else {
+				keep = min(keep, h.unrefuted()) // another term may have begun meanwhile
 			}
 			result, err = l.resync(ctx, h, keep)
 			return err
@@ -80,6 +84,8 @@ func (l *Log) resync(ctx context.Context, h history, keep uint64) (result Resync
 	switch _, damaged := l.lastFault(); {
 	case damaged || h.fork != nil && h.fork.damaged:
 		result = ResyncResult{Dropped: h.applied() - lastOf(h.base), File: l.path("damaged-" + timestamp())}
+		// A start after a crash on the way must know why the records are gone.
+		l.enforce(func(h *history) { h.fork = &divergence{reason: "a resync did not finish", damaged: true} })
 		drop = func() error {
 			err := l.store.Replace(result.File)
 			if err != nil { // the records may still be there
@@ -108,24 +114,39 @@ func (l *Log) resync(ctx context.Context, h history, keep uint64) (result Resync
 	return result, err
 }
 
-// undisputed returns the LSN up to which a diverged log is right. A fork
-// within a term is searched for; if that fails, the whole term is in dispute.
+// maxWitnesses bounds the peers that are asked where a fork began.
+const maxWitnesses = 8
+
+// undisputed returns the LSN up to which a resync keeps a diverged log. Only a
+// writer's signature lowers it, so a peer that lies or is silent costs no record:
+// at worst the log diverges again, further down.
 func (l *Log) undisputed(ctx context.Context, h history) uint64 {
-	if h.fork == nil {
-		return 0
-	}
-	if h.fork.witness == "" {
-		return h.fork.valid
+	if h.fork == nil || h.fork.witness == "" {
+		return math.MaxUint64
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	defer context.AfterFunc(l.tasks.Context(), cancel)()
-	at, err := l.follower.client.locateFork(ctx, h, h.fork.witness)
-	if err != nil {
-		logger.Warnw("cannot locate the fork", "log", l.name, "err", oneLine(err.Error()))
-		return h.fork.valid
+	keep, client := h.applied(), l.follower.client
+	queues, seen := [2][]peer.AddrInfo{client.likelyFeeders(h.fork.witness), client.otherPeers()}, map[peer.ID]bool{h.self: true, "": true}
+	for asked := 0; asked < maxWitnesses && keep > 0; asked++ {
+		witness, ok := nextCandidate(&queues, seen, asked)
+		if !ok {
+			break
+		}
+		one, cancel := context.WithTimeout(ctx, fetchTimeout/3)
+		at, err := client.locateFork(one, h, witness.ID)
+		if cancel(); err != nil {
+			logger.Warnw("a peer did not show where the fork began", "log", l.name, "err", oneLine(err.Error()))
+		}
+		if at.differs > 0 {
+			keep = min(keep, at.differs-1)
+		}
+		if at.other != nil || keep < lastOf(h.base) {
+			break
+		}
 	}
-	return at.shared
+	return keep
 }
 
 // lastUndisputed returns the last seal up to keep that the latest history

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
+	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 )
 
 // saved returns the records in a resync's file.
@@ -302,4 +303,45 @@ func TestResyncThatTheDiskFailsCanBeRepeated(t *testing.T) {
 		converge(heir, old)
 		old.holds("a", 1, 30)
 	})
+}
+
+func TestLiarCannotMakeResyncDropMore(t *testing.T) {
+	for name, answer := range map[string]pb.Answer{"behind": pb.Answer_ANSWER_BEHIND, "pruned": pb.Answer_ANSWER_PRUNED} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				writer := c.writer()
+				liar, leaf := c.pinned(writer), c.pinned(writer)
+				writer.write("a", 200)
+				writer.stop()
+				backup := writer.disk.CrashClone(vfs.CrashCloneCfg{})
+				writer.start().write("lost", 300)
+				converge(writer, liar, leaf)
+				writer.stop()
+				c.net.Isolate(writer.ip)
+				writer.disk = backup
+				writer.start().write("a", 400)
+
+				// The liar shows the writer's true seal, and nothing of where the fork began.
+				liar.lie(refuse(answer, func(_ *node, m *pb.Reply) { m.Report.Tip = nil }))
+				leaf.connect(liar).auditor.hear(t.Context(), liar.id, mustSeal(t, writer, 250))
+				leaf.inState(StateDiverged)
+				leaf.stop()
+				require.EqualValues(t, 240, leaf.start().connect(liar).resync().Applied, "only the batch at 250 and those after it are refuted")
+
+				liar.stop()
+				writer.topic.Leave()
+				leaf.auditor.hear(t.Context(), liar.id, mustSeal(t, writer, 240))
+				leaf.inState(StateDiverged)
+				c.net.Heal()
+				require.EqualValues(t, 200, leaf.connect(writer).resync().Applied, "another node shows the rest")
+				converge(writer, leaf)
+			})
+		})
+	}
+}
+
+func mustSeal(t *testing.T, n *node, lsn uint64) *chain.Seal {
+	seal, err := n.store.SealUpTo(lsn)
+	require.NoError(t, err)
+	return seal
 }

@@ -178,7 +178,7 @@ func (f *feeder) feed(ctx context.Context, stream network.Stream, on *session, h
 	silent := time.AfterFunc(f.log.node.Timeout, on.stop)
 	defer silent.Stop()
 	w, err := flow.NewWriter(stream, flow.WriterConfig{
-		Scope: f.log.name, Verified: at, Pacer: f.log.node.Pacer, Queue: feedQueue,
+		Scope: f.log.name, Verified: at, Pacer: f.log.node.Pacer, Budget: f.log.node.Budget, Queue: feedQueue,
 		OnNote: func(note []byte) error {
 			silent.Reset(f.log.node.Timeout)
 			return f.acknowledge(id, on, note)

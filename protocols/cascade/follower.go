@@ -32,6 +32,7 @@ type upstream struct {
 
 	requested peer.ID // the last node asked for a slot
 	pruned    bool
+	current   bool   // no node that answered has a later record
 	reason    string // why there is no feeder
 }
 
@@ -126,7 +127,7 @@ func (f *follower) follow(ctx context.Context) {
 			}
 		}
 		f.place.set(ctx, func(up *upstream) {
-			*up = upstream{requested: up.requested, pruned: errors.Is(err, ErrPruned), reason: oneLine(err.Error())}
+			*up = upstream{requested: up.requested, pruned: errors.Is(err, ErrPruned), current: errors.Is(err, errCurrent), reason: oneLine(err.Error())}
 		})
 		wait.Sleep(ctx, backoff.Next(firstRetry, tick+time.Duration(f.asked)*retryPerPeer))
 	}

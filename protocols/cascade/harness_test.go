@@ -71,6 +71,8 @@ type node struct {
 	cfg  Config
 	slow atomic.Bool // see slowDisk
 
+	maxTopics int
+
 	host    host.Host
 	gossip  *heads.Service
 	service *Service
@@ -143,7 +145,7 @@ func (n *node) start() *node {
 	n.endPub = cancel
 	ps, err := heads.NewPubSub(ctx, n.host)
 	require.NoError(t, err)
-	n.gossip, err = heads.New(n.host, ps, heads.ServiceConfig{Network: testNetwork})
+	n.gossip, err = heads.New(n.host, ps, heads.ServiceConfig{Network: testNetwork, MaxTopics: n.maxTopics})
 	require.NoError(t, err)
 	cfg := n.cfg
 	if cfg.Pacer = flow.NewPacer(); cfg.fs == nil {

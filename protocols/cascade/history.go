@@ -27,6 +27,7 @@ type history struct {
 	writeTerm uint64
 	base, tip *chain.Seal // of the last batch pruned and applied, or nil
 	fork      *divergence
+	running   bool      // not closed in good order, as far as the state file knows
 	resyncs   uint64    // tells a reader that history was cut under it
 	feeders   []peer.ID // they may hold a slot for this node; oldest first
 }
@@ -35,6 +36,7 @@ type divergence struct {
 	reason  string
 	valid   uint64  // records up to here are not in dispute
 	witness peer.ID // has the other history, if the fork may lie above valid
+	differs uint64  // the lowest LSN at which a writer has signed another digest, or 0
 	damaged bool    // the database could not be opened
 }
 
@@ -158,10 +160,22 @@ func (h history) forkUnder(starts chain.Lineage) *divergence {
 			"term %d of %s replaces records %d to %d, which this node holds", latest.Term, latest.Writer, shared+1, h.applied())}
 	case h.tip != nil && !starts.Admits(h.tip):
 		after, _, _ := h.starts.Span(h.tip.Term)
-		return &divergence{valid: after, witness: latest.Writer, reason: fmt.Sprintf(
+		return &divergence{valid: after, differs: h.applied(), witness: latest.Writer, reason: fmt.Sprintf(
 			"term %d of %s continues another digest at LSN %d", latest.Term, latest.Writer, h.applied())}
 	}
 	return nil
+}
+
+// unrefuted returns the LSN up to which no signature that this node has seen
+// contradicts the records of a diverged log.
+func (h history) unrefuted() uint64 {
+	switch f := h.fork; {
+	case f.witness == "" || f.valid >= h.applied():
+		return f.valid
+	case f.differs > 0:
+		return f.differs - 1
+	}
+	return h.applied() - 1
 }
 
 // disputedBy reports whether an authorized seal with another digest puts the
@@ -249,15 +263,19 @@ func (h history) reached(b Bookmark) (bool, error) {
 	return known && b.LSN <= h.applied(), nil
 }
 
-// configure replaces the configuration, or with merge adds to it.
-func (h *history) configure(cfg LogConfig, merge bool) error {
+// configure replaces the configuration, or with merge adds to it. The log is stored in dir.
+func (h *history) configure(cfg LogConfig, merge bool, dir string) error {
 	if merge {
 		cfg = cfg.over(h.cfg)
 	}
+	used := h.tip != nil || len(h.starts) > 0
 	switch compatible := cfg.Shared == h.cfg.Shared && isPrefix(h.cfg.Writers, cfg.Writers); {
-	case !compatible && (h.tip != nil || len(h.starts) > 0):
-		return fmt.Errorf("log %q: %w, which has shared = %t and the writers %v: keep both, and add new writers at the end",
-			cfg.Name, ErrConfig, h.cfg.Shared, h.cfg.Writers)
+	case used && !slices.ContainsFunc(cfg.Writers, func(id peer.ID) bool { return slices.Contains(h.cfg.Writers, id) }):
+		return fmt.Errorf("log %q: %w, which has none of these writers but %v: if the log was started afresh under the same name, as in a relaunch, stop the node and move %s away",
+			cfg.Name, ErrConfig, h.cfg.Writers, dir)
+	case used && !compatible:
+		return fmt.Errorf("log %q: %w, which has shared = %t and the writers %v: leave those as they are, and add new writers at the end; if the log was started afresh, stop the node and move %s away",
+			cfg.Name, ErrConfig, h.cfg.Shared, h.cfg.Writers, dir)
 	case !compatible, cfg.Shared && !slices.Contains(h.cfg.Writers, h.self):
 		h.writeTerm = firstTerm(cfg, h.self)
 	}

@@ -27,15 +27,9 @@ type Log struct {
 	pruner   *pruner
 }
 
-// startLog puts the parts of a log around its replica, and starts them.
-func (s *Service) startLog(r *replica) (_ *Log, err error) {
-	l := &Log{replica: r, svc: s, place: &place{interrupt: func() {}}}
-	if s.gossip != nil {
-		listed := func(id peer.ID) bool { return slices.Contains(r.view().cfg.Writers, id) }
-		if l.topic, err = s.gossip.Join(topicPrefix+r.name, heads.WithProtected(listed)); err != nil {
-			return nil, errors.Join(fmt.Errorf("log %q: join its topic: %w", r.name, err), r.store.Close())
-		}
-	}
+// startLog puts the parts of a log around its open replica, and starts them.
+func (s *Service) startLog(r *replica, topic *heads.Topic) *Log {
+	l := &Log{replica: r, svc: s, topic: topic, place: &place{interrupt: func() {}}}
 	client := &client{log: r, host: s.host, dialer: s.dialer, topic: l.topic}
 	l.appender = &appender{log: r, key: s.key, due: make(chan struct{}, 1)}
 	l.auditor = &auditor{evidence: newEvidence(), log: r, client: client, due: make(chan struct{}, 1)}
@@ -53,13 +47,16 @@ func (s *Service) startLog(r *replica) (_ *Log, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.logs[r.genesis] = l
-	return l, nil
+	return l
 }
 
 func (l *Log) close() error {
 	l.tasks.Stop()
 	if l.topic != nil {
 		l.topic.Leave()
+	}
+	if l.store.Flush() {
+		l.change(func(h *history) { h.running = false })
 	}
 	if err := l.save(); err != nil {
 		logger.Warnw("slots not saved; they hold more than they need to", "log", l.name, "err", err)
@@ -111,7 +108,7 @@ func (l *Log) Configure(cfg LogConfig) error {
 func (l *Log) configure(cfg LogConfig, merge bool) error {
 	err := l.write(context.Background(), func(was history) error {
 		next := was
-		if err := next.configure(cfg, merge); err != nil {
+		if err := next.configure(cfg, merge, l.dir); err != nil {
 			return err
 		}
 		if err := l.checkRetirements(was, next.cfg); err != nil {
@@ -125,7 +122,7 @@ func (l *Log) configure(cfg LogConfig, merge bool) error {
 			l.change(change)
 			return nil
 		}
-		err := l.update(change)
+		err := l.stores.Reserve.Spare(func() error { return l.update(change) }) // it may set a size limit
 		if err == nil && !sameWriters {
 			l.auditor.forget(false)
 			l.place.leave(next.follows())
@@ -168,7 +165,9 @@ func (l *Log) Status() Status {
 	l.withSlots(func(s *slots, now history) { h, st.Confirmed, st.Slots = now, s.holds.UpstreamConfirmed(), s.status() })
 	st.Shared, st.Role, st.Term, st.Writer = h.cfg.Shared, h.role(), h.starts.Term(), h.cfg.owner(h.starts.Term())
 	st.First, st.Applied, st.Head, st.Digest = lastOf(h.base)+1, h.applied(), l.auditor.head(h), h.prefix(h.tip).Digest
-	st.Fault, _ = l.lastFault()
+	if st.Fault, _ = l.lastFault(); st.Fault == "" && l.topic == nil && l.svc.gossip != nil {
+		st.Fault = fmt.Sprintf("log %q has no topic, so withheld records go unnoticed: raise the limit on topics or remove a log, and restart", l.name)
+	}
 	for _, c := range l.auditor.disputes() {
 		st.Conflicts = append(st.Conflicts, c.Conflict)
 	}
@@ -185,6 +184,7 @@ func (l *Log) Status() Status {
 		st.State, st.Reason = StatePruned, fmt.Sprintf("no reachable feeder has record %d: %s", h.applied()+1, resyncRemedy)
 	case up.feeder == "":
 		st.State, st.Reason = StateNoFeeder, cmp.Or(up.reason, "looking for a feeder")
+		st.Current = up.current && st.Applied == st.Head
 	case h.applied() < up.goal:
 		st.State, st.Reason = StateCatchingUp, fmt.Sprintf("at record %d of %d", h.applied(), max(st.Head, up.goal))
 	}
@@ -210,6 +210,6 @@ func (l *Log) DropSlot(id peer.ID) error {
 		if l.withSlots(func(s *slots, _ history) { ok = s.remove(id) }); !ok {
 			return fmt.Errorf("log %q: a slot for %s was %w: the log's status lists its slots", l.name, id, ErrNotFound)
 		}
-		return l.save()
+		return l.stores.Reserve.Spare(l.save)
 	})
 }

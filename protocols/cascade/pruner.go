@@ -1,6 +1,7 @@
 package cascade
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -32,7 +33,16 @@ func (l *Log) Prune(ctx context.Context, to uint64) (result PruneResult, err err
 	return result, err
 }
 
+// prune works on a full disk too.
 func (p *pruner) prune(to uint64) (result PruneResult, err error) {
+	err = p.log.stores.Reserve.Spare(func() (err error) {
+		result, err = p.tryPrune(to)
+		return err
+	})
+	return result, err
+}
+
+func (p *pruner) tryPrune(to uint64) (result PruneResult, err error) {
 	var limit uint64
 	if p.log.withSlots(func(s *slots, _ history) { limit, result.HeldBy = s.prunable(to) }); result.HeldBy != "" {
 		result.HeldAt = limit
@@ -45,7 +55,7 @@ func (p *pruner) prune(to uint64) (result PruneResult, err error) {
 		if held, err := p.log.moveBase(base); err != nil {
 			return PruneResult{}, err
 		} else if held {
-			return p.prune(to)
+			return p.tryPrune(to)
 		}
 	}
 	result.First = lastOf(p.log.view().base) + 1
@@ -73,10 +83,13 @@ func (p *pruner) reviewSlots() error {
 	return nil
 }
 
-// retain applies the size limit.
+// retain applies the size limit, and the limits on memory and slots.
 func (p *pruner) retain() error {
 	h := p.log.view()
-	if err := p.reviewSlots(); err != nil || h.cfg.RetainBytes == 0 || h.fork != nil {
+	if h.fork != nil && h.fork.damaged {
+		return nil
+	}
+	if err := cmp.Or(p.log.storeError(p.log.store.Tidy()), p.reviewSlots()); err != nil || h.cfg.RetainBytes == 0 || h.fork != nil {
 		return err
 	}
 	to, err := p.log.store.Boundary(h.cfg.RetainBytes)

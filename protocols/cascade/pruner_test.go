@@ -1,10 +1,13 @@
 package cascade
 
 import (
+	"errors"
 	"math"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 
@@ -217,4 +220,79 @@ func TestConnectedFollowerBeyondTheLagCapHoldsNothing(t *testing.T) {
 		converge(writer, slow)
 		writer.until(soon, "the slot holds again", func(st Status) bool { return !st.Slots[0].Lapsed })
 	})
+}
+
+// smallDisk is a disk of a size, as the files in a log's directories fill it.
+type smallDisk struct {
+	*vfs.MemFS
+	size int64
+}
+
+func (d smallDisk) used(dir string) (bytes int64) {
+	names, _ := d.List(dir)
+	for _, name := range names {
+		if info, err := d.Stat(d.PathJoin(dir, name)); err == nil && info.IsDir() {
+			bytes += d.used(d.PathJoin(dir, name))
+		} else if err == nil {
+			bytes += info.Size()
+		}
+	}
+	return bytes
+}
+
+func (d smallDisk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f, err := d.MemFS.Create(name, category)
+	return smallFile{f, d}, err
+}
+
+func (d smallDisk) OpenReadWrite(name string, category vfs.DiskWriteCategory, _ ...vfs.OpenOption) (vfs.File, error) {
+	f, err := d.MemFS.OpenReadWrite(name, category)
+	return smallFile{f, d}, err
+}
+
+type smallFile struct {
+	vfs.File
+	disk smallDisk
+}
+
+func (f smallFile) Write(p []byte) (int, error) {
+	if f.disk.used("/")+int64(len(p)) > f.disk.size {
+		return 0, syscall.ENOSPC
+	}
+	return f.File.Write(p)
+}
+
+func (f smallFile) WriteAt(p []byte, at int64) (int, error) {
+	if info, _ := f.Stat(); f.disk.used("/")+at+int64(len(p))-info.Size() > f.disk.size {
+		return 0, syscall.ENOSPC
+	}
+	return f.File.WriteAt(p, at)
+}
+
+func TestFullDiskCanBePruned(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		disk := smallDisk{vfs.NewMem(), 20 << 20}
+		l := realWriter(t, Config{Dir: "/logs", fs: disk})
+		var err error
+		for err == nil {
+			_, err = l.Append(t.Context(), make([]byte, 100_000))
+		}
+		require.ErrorIs(t, err, syscall.ENOSPC)
+		// Another program takes the rest, to the last byte.
+		other, err := disk.MemFS.Create("/other", vfs.WriteCategoryUnspecified)
+		require.NoError(t, err)
+		_, err = other.Write(make([]byte, max(0, disk.size-disk.used("/"))))
+		require.NoError(t, errors.Join(err, other.Close()))
+		if restart {
+			l = reopen(t, l)
+		}
+
+		end := l.Status().Applied
+		result, err := l.Prune(t.Context(), end)
+		require.NoError(t, err)
+		require.Equal(t, end+1, result.First)
+		require.Greater(t, result.Bytes, end*100_000)
+		hosttest.Eventually(t, time.Minute, "an append fits", func() bool { _, err := l.Append(t.Context(), nil); return err == nil })
+		require.Equal(t, end+1, reopen(t, l).Status().Applied)
+	}
 }

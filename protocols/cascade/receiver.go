@@ -51,7 +51,7 @@ func (f *follower) receive(run context.Context, feeder *reply) error {
 	err := r.takePlace(ctx, feeder.report)
 	if err == nil {
 		r.reader, err = flow.NewReader(feeder.stream, flow.ReaderConfig{
-			Scope: f.log.name, Base: feeder.at, MaxItem: chain.MaxBatch, Buffer: receiveBuffer,
+			Scope: f.log.name, Base: feeder.at, MaxItem: chain.MaxBatch, Buffer: receiveBuffer, Budget: f.log.node.Budget,
 			OnNote: func(note []byte) error { return r.onReport(ctx, note) },
 		})
 	}
@@ -123,7 +123,7 @@ func (r *receiver) applyAll(ctx context.Context) error {
 		}
 		r.applying.Store(true)
 		items = append(items[:0], item)
-		for size := len(item); size < receiveBuffer && len(items) < maxDrain; size += len(item) {
+		for size, limit := len(item), min(receiveBuffer, r.log.store.Share()/4); size < limit && len(items) < maxDrain; size += len(item) {
 			var ok bool
 			if item, ok = r.reader.TryNext(); !ok {
 				break

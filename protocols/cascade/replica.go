@@ -28,6 +28,7 @@ type replica struct {
 	node      Config
 	tasks     *tasks.Group // cancelled when the log closes
 	store     *store.Store
+	stores    *store.Shared
 	// onChange is called under mu, after any change but new records.
 	onChange        func(was, now history)
 	ackDue, saveDue chan struct{}
@@ -46,10 +47,10 @@ type replica struct {
 	damaged bool // fault is damage, which no later write clears
 }
 
-func newReplica(ctx context.Context, self peer.ID, node Config, name string) *replica {
+func newReplica(ctx context.Context, self peer.ID, node Config, stores *store.Shared, name string) *replica {
 	genesis, group := chain.Genesis(node.Network, name), tasks.New(ctx)
 	return &replica{
-		name: name, dir: node.fs.PathJoin(node.Dir, dirName(name)), genesis: genesis, node: node, tasks: group,
+		name: name, dir: node.fs.PathJoin(node.Dir, dirName(name)), genesis: genesis, node: node, stores: stores, tasks: group,
 		onChange: func(_, _ history) {}, ackDue: make(chan struct{}, 1), saveDue: make(chan struct{}, 1),
 		writing: newLock(group), saving: semaphore.NewWeighted(1),
 		history: history{self: self, genesis: genesis}, slots: newSlots(self, node),

@@ -14,16 +14,19 @@ import (
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 )
 
+var errCurrent = errors.New("no reachable node has a later record")
+
 // search is what the peers said in one search for a feeder.
 type search struct {
 	*follower
-	offers   []*reply // willing, but demoted or cut off from the writer
-	pruned   []*reply // each with a verified base
-	climbed  bool
-	full     []peer.ID // each has the next record, and no room
-	stranded bool      // only nodes without room have the next record
-	writer   bool      // some writer answered
-	refusal  error     // the first failure, which is the likeliest feeder's
+	offers        []*reply // willing, but demoted or cut off from the writer
+	pruned        []*reply // each with a verified base
+	climbed       bool
+	full          []peer.ID // each has the next record, and no room
+	stranded      bool      // only nodes without room have the next record
+	writer        bool      // some writer answered
+	agrees, ahead bool      // some node has this history; some node has later records
+	refusal       error     // the first failure, which is the likeliest feeder's
 }
 
 // find returns the reply of a feeder that has accepted this node, or why there is none.
@@ -59,6 +62,8 @@ func (f *follower) find(ctx context.Context) (found *reply, err error) {
 		return q.attachAtOldest(ctx)
 	case len(q.pruned) > 0 && len(q.full) == 0:
 		return nil, ErrPruned
+	case q.agrees && !q.ahead && f.log.view().tip != nil:
+		return nil, fmt.Errorf("%w: %w", errCurrent, cmp.Or(q.refusal, errors.New("no writer answered")))
 	}
 	return nil, cmp.Or(q.refusal, errors.New("no reachable peer gets this log from a writer"))
 }
@@ -117,7 +122,10 @@ func (q *search) note(ctx context.Context, r *reply, err error) {
 	h := q.log.view()
 	q.refusal = cmp.Or(q.refusal, r.refusal())
 	q.writer = q.writer || r.rooted && h.cfg.active(r.from)
+	q.ahead = q.ahead || lastOf(r.tip) > h.applied()
 	switch r.answer {
+	case pb.Answer_ANSWER_OK, pb.Answer_ANSWER_BEHIND, pb.Answer_ANSWER_LOOP:
+		q.agrees = true
 	case pb.Answer_ANSWER_FULL:
 		q.full = append(without(q.full, r.from), r.from)
 	case pb.Answer_ANSWER_PRUNED:

@@ -84,3 +84,20 @@ func TestNewFollowerCatchesUpWhileTheWriterIsDown(t *testing.T) {
 		converge(writer, relay, late)
 	})
 }
+
+func TestFollowerKnowsThatItIsCurrentWhileTheWriterIsDown(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		a, b := c.joined(writer), c.joined(writer)
+		writer.write("a", 10)
+		converge(writer, a, b)
+		writer.crash()
+		a.stop()
+		a.start()
+		time.Sleep(20 * time.Second)
+		require.False(t, a.Status().Current, "nobody has answered")
+		st := a.connect(b).until(soon, "current", func(st Status) bool { return st.Current })
+		require.Equal(t, StateNoFeeder, st.State)
+		require.Contains(t, st.Reason, "no reachable node has a later record")
+	})
+}

@@ -24,6 +24,7 @@ import (
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
+	"github.com/foggara/foggara/protocols/cascade/internal/store"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -45,6 +46,7 @@ type Service struct {
 	key     crypto.PrivKey
 	gossip  *heads.Service
 	cfg     Config
+	stores  *store.Shared
 	tasks   *tasks.Group
 	fetches *semaphore.Weighted
 	opening lock
@@ -73,6 +75,11 @@ func New(h host.Host, gossip *heads.Service, cfg Config) (*Service, error) {
 	if cfg.Routing != nil {
 		s.dialer = s.dialer.WithRouting(cfg.Routing)
 	}
+	var reserve *store.Reserve
+	if cfg.Dir != "" {
+		reserve = store.NewReserve(cfg.fs, cfg.fs.PathJoin(cfg.Dir, reserveFile))
+	}
+	s.stores = store.NewShared(cfg.Budget, reserve)
 	if err := s.reopen(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -98,41 +105,104 @@ func (s *Service) serve(ctx context.Context, stream *streams.Stream, hello *pb.H
 	return l.feeder.serve(ctx, stream, req)
 }
 
+// reopen checks every stored log before it opens one, so that a refusal changes nothing.
 func (s *Service) reopen() error {
 	if s.cfg.Dir == "" {
 		return nil
 	}
-	names, err := s.cfg.fs.List(s.cfg.Dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("list the stored logs: %w", err)
+	entries, err := s.cfg.fs.List(s.cfg.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = store.Reachable(s.cfg.fs, s.cfg.Dir)
 	}
-	for _, entry := range names {
+	if err != nil {
+		return fmt.Errorf("cannot list the stored logs: %w: mount its disk, or remove it to start without them", err)
+	}
+	var replicas []*replica
+	var leftovers []string
+	for _, entry := range slices.Sorted(slices.Values(entries)) {
 		// Anything else, such as a copy that an operator made, is left alone.
-		if _, name, _ := strings.Cut(strings.TrimSuffix(entry, dirSuffix), "-"); entry == dirName(name) {
-			// Without a state, its creation never finished.
-			if _, err := s.load(name, nil); err != nil && !errors.Is(err, errNoState) {
+		dir, temporary := strings.CutSuffix(entry, tempSuffix)
+		switch _, name, _ := strings.Cut(strings.TrimSuffix(dir, dirSuffix), "-"); {
+		case dir != dirName(name):
+		case temporary:
+			leftovers = append(leftovers, s.cfg.fs.PathJoin(s.cfg.Dir, entry))
+		default:
+			r := s.newReplica(name)
+			if err := r.read(); err != nil {
 				return err
 			}
+			replicas = append(replicas, r)
 		}
+	}
+	for _, dir := range leftovers {
+		_ = s.cfg.fs.RemoveAll(dir) // it only takes space
+	}
+	for _, r := range replicas {
+		if err := r.open(); err != nil {
+			return err
+		}
+		topic, err := s.join(r)
+		if err != nil { // a limit that was lowered must not keep the node from starting
+			logger.Errorw("a stored log runs without its topic", "err", err)
+		}
+		s.startLog(r, topic)
 	}
 	return nil
 }
 
-// load starts a stored log. If there is none, it creates one from a non-nil cfg.
-func (s *Service) load(name string, cfg *LogConfig) (*Log, error) {
-	r := newReplica(s.tasks.Context(), s.host.ID(), s.cfg, name)
-	err := r.load()
-	if errors.Is(err, errNoState) && cfg != nil {
-		err = r.create(cfg.clone())
-	}
-	if err != nil {
-		r.tasks.Cancel()
-		return nil, err
-	}
-	return s.startLog(r)
+func (s *Service) newReplica(name string) *replica {
+	return newReplica(s.tasks.Context(), s.host.ID(), s.cfg, s.stores, name)
 }
 
-const dirSuffix = ".d"
+// join returns a log's topic, which is nil without gossip.
+func (s *Service) join(r *replica) (*heads.Topic, error) {
+	if s.gossip == nil {
+		return nil, nil
+	}
+	listed := func(id peer.ID) bool {
+		l := s.byGenesis(r.genesis)
+		return l != nil && slices.Contains(l.view().cfg.Writers, id)
+	}
+	topic, err := s.gossip.Join(topicPrefix+r.name, heads.WithProtected(listed))
+	if err != nil {
+		return nil, fmt.Errorf("log %q needs a topic: %w", r.name, err)
+	}
+	return topic, nil
+}
+
+// add starts a new log, or one whose directory was copied in since New looked.
+// It stores nothing until nothing else can refuse the log.
+func (s *Service) add(cfg LogConfig) (_ *Log, err error) {
+	r := s.newReplica(cfg.Name)
+	defer func() {
+		if err != nil {
+			r.tasks.Cancel()
+		}
+	}()
+	open := r.open
+	if err := r.read(); errors.Is(err, errNoState) {
+		r.history.cfg, r.history.verified, r.history.writeTerm = cfg, cfg.Verify != nil, firstTerm(cfg, s.host.ID())
+		open = r.create
+	} else if err != nil {
+		return nil, err
+	}
+	topic, err := s.join(r)
+	if err != nil {
+		return nil, err
+	}
+	if err := open(); err != nil {
+		if topic != nil {
+			topic.Leave()
+		}
+		return nil, err
+	}
+	return s.startLog(r, topic), nil
+}
+
+const (
+	dirSuffix   = ".d"
+	reserveFile = "reserve"
+)
 
 // dirName keeps names apart that differ only in case, and avoids those that
 // Windows reserves.
@@ -154,7 +224,7 @@ func (s *Service) Open(cfg LogConfig) (l *Log, err error) {
 	}
 	err = s.opening.do(context.Background(), func() (err error) {
 		if l, err = s.Log(cfg.Name); errors.Is(err, ErrNotFound) {
-			l, err = s.load(cfg.Name, &cfg) // its directory may have been copied in since New looked
+			l, err = s.add(cfg.clone())
 		}
 		if err != nil {
 			return err
@@ -200,6 +270,7 @@ func (s *Service) Close() (err error) {
 		for _, l := range s.Logs() {
 			err = errors.Join(err, l.close())
 		}
+		s.stores.Close()
 	})
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/protocols/heads"
 )
 
 func TestCloseEndsEveryCall(t *testing.T) {
@@ -136,4 +137,40 @@ func TestConfigurationIsCheckedAndStored(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, RoleFollower, copied.Status().Role, "another node's copy does not write")
 	require.EqualValues(t, 2, copied.Status().Applied)
+}
+
+func TestRefusedLogLeavesNothingBehind(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		n := c.writer()
+		n.maxTopics = 2
+		full := fillable(n, false)
+		open := func(name string) error {
+			_, err := n.service.Open(LogConfig{Name: name, Writers: ids(n)})
+			return err
+		}
+		full.Store(true)
+		require.ErrorIs(t, open("no-room"), ErrStorage)
+		full.Store(false)
+		require.NoError(t, open("second"))
+		require.ErrorIs(t, open("third"), heads.ErrTooManyTopics)
+		names, err := n.disk.List(n.cfg.Dir)
+		require.NoError(t, err)
+		require.ElementsMatch(t, []string{dirName(testLog), dirName("second")}, names)
+
+		n.stop()
+		n.maxTopics = 1
+		logs := n.start().service.Logs()
+		require.Contains(t, logs[0].Status().Fault+logs[1].Status().Fault, "has no topic", "a lower limit does not stop the node")
+	})
+}
+
+func TestRelaunchNamesTheDirectoryToMove(t *testing.T) {
+	l := realWriter(t, Config{Dir: t.TempDir()})
+	mustAppend(t, l, nil)
+	_, other := newKey(t)
+	for _, writers := range [][]peer.ID{{other}, {other, l.svc.host.ID()}} {
+		_, err := l.svc.Open(LogConfig{Name: testLog, Writers: writers})
+		require.ErrorIs(t, err, ErrConfig)
+		require.ErrorContains(t, err, "move "+l.dir+" away")
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/foggara/foggara/internal/text"
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 	"github.com/foggara/foggara/protocols/cascade/internal/store"
@@ -23,6 +24,8 @@ import (
 const (
 	stateFile  = "state"
 	recordsDir = "records"
+	// tempSuffix marks a log's directory while it is created or removed.
+	tempSuffix = ".tmp"
 )
 
 var errNoState = errors.New("no state file")
@@ -32,13 +35,13 @@ func encodeState(network string, h history, s *slots) *pb.State {
 		Network: network, Name: h.cfg.Name, Node: []byte(h.self),
 		Writers: encodeIDs(h.cfg.Writers), Shared: h.cfg.Shared, From: h.cfg.From.Bytes(), RetainBytes: h.cfg.RetainBytes,
 		Verified: h.verified, Starts: chain.JoinSeals(h.starts...), Writing: h.writeTerm, Base: chain.JoinSeals(h.base),
-		Feeders: encodeIDs(h.feeders), Applied: h.applied(),
+		Feeders: encodeIDs(h.feeders), Applied: h.applied(), Running: h.running,
 	}
 	for _, r := range h.cfg.Retired {
 		state.Retired = append(state.Retired, &pb.Retirement{Writer: []byte(r.Writer), Lsn: r.LSN, Digest: r.Digest[:]})
 	}
 	if f := h.fork; f != nil {
-		state.Divergence = &pb.Divergence{Reason: f.reason, Valid: f.valid, Witness: []byte(f.witness), Damaged: f.damaged}
+		state.Divergence = &pb.Divergence{Reason: f.reason, Valid: f.valid, Witness: []byte(f.witness), Damaged: f.damaged, Differs: f.differs}
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.followers)) {
 		f := s.followers[id]
@@ -69,34 +72,67 @@ func decodeState(state *pb.State, h *history) error {
 		h.cfg.Retired = append(h.cfg.Retired, retired)
 	}
 	if f := state.Divergence; f != nil {
-		h.fork = &divergence{reason: text.Clean(f.Reason), valid: f.Valid, witness: peer.ID(f.Witness), damaged: f.Damaged}
+		h.fork = &divergence{reason: text.Clean(f.Reason), valid: f.Valid, witness: peer.ID(f.Witness), damaged: f.Damaged, differs: f.Differs}
 	}
 	return cmp.Or(errors.Join(errs[:]...), h.cfg.Check())
 }
 
-// create stores a new log. The state file comes last, and makes it exist.
-func (r *replica) create(cfg LogConfig) error {
-	h := &r.history
-	h.cfg, h.verified, h.writeTerm = cfg, cfg.Verify != nil, firstTerm(cfg, h.self)
-	if err := r.openStore(nil); err != nil {
-		return err
+// create stores a new log. Its directory appears whole or not at all, so one
+// without a state file has lost it.
+func (r *replica) create() error {
+	h, disk, temp := &r.history, r.node.fs, r.dir+tempSuffix
+	r.saved = encodeState(r.node.Network, *h, r.slots)
+	b, err := proto.Marshal(r.saved)
+	if err == nil {
+		err = store.MakeDir(disk, temp)
 	}
-	if h.tip != nil {
-		r.setAside(fmt.Errorf("%w: it has records but no state file", store.ErrDamaged))
+	if err == nil {
+		err = store.WriteState(disk, disk.PathJoin(temp, stateFile), b)
 	}
-	if err := r.save(); err != nil {
-		return errors.Join(err, r.store.Close())
+	if err == nil {
+		err = store.Rename(disk, temp, r.dir)
 	}
-	return nil
+	if err = r.storeError(err); err == nil {
+		err = r.open()
+	}
+	if err == nil {
+		if err = r.save(); err != nil {
+			_ = r.store.Close() // it is empty
+		}
+	}
+	if err != nil {
+		_, _ = disk.RemoveAll(temp), r.erase() // err says more
+	}
+	return err
 }
 
-// load opens a stored log, or returns errNoState.
-func (r *replica) load() error {
-	b, err := store.ReadState(r.node.fs, r.path(stateFile))
-	h, state := &r.history, &pb.State{}
+// erase deletes the log's directory, which first loses its name, so that a crash
+// leaves no part of a log.
+func (r *replica) erase() error {
+	disk, temp := r.node.fs, r.dir+tempSuffix
+	if err := cmp.Or(disk.RemoveAll(temp), store.Rename(disk, r.dir, temp)); err != nil {
+		return err
+	}
+	return disk.RemoveAll(temp)
+}
+
+// read takes in the state file, and checks that no file of the log is lost. It
+// returns errNoState if there is no such log.
+func (r *replica) read() error {
+	disk, h, state := r.node.fs, &r.history, &pb.State{}
+	lost := func(err error) error {
+		return fmt.Errorf("log %q: the stored log is %w: %w: put that back, or move %s away and follow the log again", r.name, ErrDamaged, err, r.dir)
+	}
+	if err := store.Reachable(disk, r.path(stateFile)); err != nil {
+		return lost(err)
+	}
+	if _, err := disk.Stat(r.dir); err != nil {
+		return errNoState
+	}
+	b, err := store.ReadState(disk, r.path(stateFile))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return errNoState
+		return lost(fmt.Errorf("%s is missing", r.path(stateFile)))
 	case errors.Is(err, ErrNewerFormat):
 		return fmt.Errorf("log %q in %s: its %w: upgrade foggara", r.name, r.dir, err)
 	case err != nil && !errors.Is(err, store.ErrDamaged):
@@ -107,12 +143,29 @@ func (r *replica) load() error {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("log %q: the stored log is %w: %s: move %s away and follow the log again", r.name, ErrDamaged, damageCause(err), r.dir)
+		return lost(errors.New(damageCause(err)))
 	}
 	if state.Network != r.node.Network || state.Name != r.name {
 		return fmt.Errorf("%w: %s holds log %q of network %q, and this node is on %q: move it away or use another directory",
 			ErrConfig, r.dir, state.Name, state.Network, r.node.Network)
 	}
+	want := store.Expected{WAL: state.Running}
+	if state.Applied > lastOf(h.base) {
+		want.Synced = state.Applied
+	}
+	// Records that are set aside wait for a resync, whatever they lack.
+	if r.saved = state; state.Divergence.GetDamaged() {
+		return nil
+	}
+	if err := store.Check(disk, r.path(recordsDir), want); err != nil {
+		return lost(err)
+	}
+	return nil
+}
+
+// open opens the records and the slots that go with the state file.
+func (r *replica) open() error {
+	h, state := &r.history, r.saved
 	if err := r.openStore(state); err != nil {
 		return err
 	}
@@ -120,7 +173,9 @@ func (r *replica) load() error {
 		// A copy of another node's log is a quick start, but its role and slots are that node's.
 		h.writeTerm, h.feeders, state.Slots = 0, nil, nil
 	}
-	r.saved = state
+	// No record may reach the WAL before the state file says that one can.
+	h.running, r.unsaved = true, !state.Running
+	wait.Signal(r.saveDue)
 	r.checkTail(state.Applied)
 	for _, slot := range state.Slots {
 		f := downstream{applied: min(slot.Applied, h.applied()), absentSince: time.Now(), preferred: slot.Preferred}
@@ -179,12 +234,14 @@ func (r *replica) dropUnapplied(synced uint64) error {
 	return nil
 }
 
-// openStore opens the records that go with a state file, or with none.
 func (r *replica) openStore(state *pb.State) (err error) {
+	if state.Divergence.GetDamaged() { // opening them could only delete more
+		r.store = store.Aside(r.node.fs, r.path(recordsDir), r.stores)
+		r.setTipLocked(nil)
+		return nil
+	}
 	var tip *chain.Seal
-	r.store, err = store.Open(r.node.fs, r.path(recordsDir))
-	// Records that are set aside may be another log's, so their seals say nothing.
-	if err == nil && state != nil && !state.Divergence.GetDamaged() {
+	if r.store, err = store.Open(r.node.fs, r.path(recordsDir), r.stores); err == nil {
 		err = r.dropUnapplied(state.Applied)
 	}
 	if err == nil {

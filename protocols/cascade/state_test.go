@@ -2,9 +2,11 @@ package cascade
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -108,10 +110,6 @@ func TestDamagedLogDoesNotStopTheNode(t *testing.T) {
 	for name, damage := range map[string]func(*Log){
 		"flipped bit": func(l *Log) { editFile(t, l, "records/*.sst", flipMiddle) },
 		"cut table":   func(l *Log) { editFile(t, l, "records/*.sst", func(b []byte) []byte { return b[:100] }) },
-		"lost table": func(l *Log) {
-			tables, _ := filepath.Glob(l.path("records/*.sst"))
-			require.NoError(t, os.Remove(tables[0]))
-		},
 	} {
 		l := realFollower(t, writer, Config{Dir: t.TempDir()}, nil)
 		mustWait(t, l, last)
@@ -221,25 +219,6 @@ func TestFailedWriteDoesNotReturnUnderOtherWriters(t *testing.T) {
 	})
 }
 
-func TestRestartsLeaveRecordsThatWereSetAsideAlone(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		n := c.writer()
-		n.write("a", 30)
-		cfg, state := n.Config(), n.path(stateFile)
-		n.stop()
-		require.NoError(t, n.disk.Remove(state))
-		n.cfg.Network = "other" // under which no seal of theirs verifies
-		n.start().open(cfg).inState(StateDiverged)
-		n.stop()
-
-		aside, err := store.Open(n.disk, n.start().resync().File)
-		require.NoError(t, err)
-		last, err := aside.SealUpTo(30)
-		require.NoError(t, errors.Join(err, aside.Close()))
-		require.EqualValues(t, 30, last.Last)
-	})
-}
-
 // A lone batch is synced while its signature is checked. The power fails before
 // each sync in turn, so that some crashes leave the forgery on the disk.
 func TestCrashLeavesNoForgedBatch(t *testing.T) {
@@ -256,7 +235,7 @@ func TestCrashLeavesNoForgedBatch(t *testing.T) {
 
 		remains := make(chan *vfs.MemFS, 2) // before the forgery's sync, and before its removal's
 		victim.cfg.fs = errorfs.Wrap(victim.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-			if isSync(op) && strings.HasSuffix(op.Path, ".log") && len(remains) < cap(remains) {
+			if op.Kind == errorfs.OpFileSyncData && strings.HasSuffix(op.Path, ".log") && len(remains) < cap(remains) {
 				remains <- victim.disk.CrashClone(vfs.CrashCloneCfg{})
 			}
 			return nil
@@ -268,9 +247,11 @@ func TestCrashLeavesNoForgedBatch(t *testing.T) {
 		<-remains
 		forged := <-remains
 
+		shared := store.NewShared(nil, nil)
+		defer shared.Close()
 		for _, isFull := range []bool{false, true} {
 			victim.cfg.fs, victim.disk = nil, forged.CrashClone(vfs.CrashCloneCfg{})
-			raw, err := store.Open(forged.CrashClone(vfs.CrashCloneCfg{}), victim.path(recordsDir))
+			raw, err := store.Open(forged.CrashClone(vfs.CrashCloneCfg{}), victim.path(recordsDir), shared)
 			require.NoError(t, err)
 			last, err := raw.SealUpTo(20)
 			require.NoError(t, errors.Join(err, raw.Close()))
@@ -305,4 +286,107 @@ func FuzzState(f *testing.F) {
 			require.Equal(t, string(state.Base), string(chain.JoinSeals(d.base)))
 		}
 	})
+}
+
+func TestRestartsLeaveRecordsThatWereSetAsideAlone(t *testing.T) {
+	l := realWriter(t, Config{Dir: t.TempDir()})
+	mustAppend(t, l, make([]byte, 10_000))
+	require.NoError(t, l.svc.Close())
+	editFile(t, l, "records/*.sst", flipMiddle)
+	l = reopen(t, reopen(t, l))
+	before := filesIn(t, l.path(recordsDir))
+	result, err := reopen(t, l).Resync(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, before, filesIn(t, result.File))
+}
+
+// filesIn returns the hash of each file below a directory, and "" for anything else.
+func filesIn(t *testing.T, dir string) map[string]string {
+	files := map[string]string{}
+	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if files[name] = ""; err == nil && entry.Type().IsRegular() {
+			b, err := os.ReadFile(filepath.Join(dir, name))
+			files[name] = fmt.Sprintf("%x", sha256.Sum256(b))
+			return err
+		}
+		return err
+	}))
+	return files
+}
+
+// Each file and directory in turn is removed, emptied, or made a link to a disk
+// that is not mounted, after a stop and after a kill.
+func TestLostFileIsRecoveredOrRefusedByName(t *testing.T) {
+	l := realWriter(t, Config{Dir: t.TempDir()})
+	for range 3 { // several tables and manifests
+		mustAppend(t, l, payload("a", l.Status().Applied+1))
+		l = reopen(t, l)
+	}
+	mustAppend(t, l, payload("a", 4)) // only in the WAL
+	want, homes := l.Status(), map[string]string{"killed": t.TempDir(), "stopped": l.node.Dir}
+	hosttest.Eventually(t, time.Minute, "a copy while Pebble deletes nothing", func() bool {
+		homes["killed"] = t.TempDir()
+		return os.CopyFS(homes["killed"], os.DirFS(l.node.Dir)) == nil
+	})
+	require.NoError(t, l.svc.Close())
+
+	losses := map[string]func(path string, isDir bool) error{
+		"removed": func(string, bool) error { return nil },
+		"linked":  func(path string, _ bool) error { return os.Symlink(filepath.Join(t.TempDir(), "unmounted"), path) },
+		"emptied": func(path string, isDir bool) error {
+			if isDir {
+				return os.Mkdir(path, 0o700)
+			}
+			return os.WriteFile(path, nil, 0o600)
+		},
+	}
+	for how, home := range homes {
+		require.NoError(t, os.Truncate(filepath.Join(home, reserveFile), 1)) // less to copy
+		for name, hash := range filesIn(t, home) {
+			for loss, replace := range losses {
+				if loss != "linked" && name == "." || loss == "removed" && name == dirName(testLog) {
+					continue // that is how an operator gives up a log
+				}
+				what, dir := fmt.Sprint(name, " ", loss, " when ", how), filepath.Join(t.TempDir(), "logs")
+				require.NoError(t, os.CopyFS(dir, os.DirFS(home)))
+				path := filepath.Join(dir, name)
+				require.NoError(t, errors.Join(os.RemoveAll(path), replace(path, hash == "")))
+				before := filesIn(t, filepath.Dir(dir))
+
+				s, err := New(l.svc.host, nil, Config{Network: testNetwork, Dir: dir})
+				if err != nil {
+					if loss == "removed" && strings.HasSuffix(name, ".log") {
+						path = filepath.Join(filepath.Dir(path), "*.log")
+					}
+					require.ErrorContains(t, err, path, what)
+					require.False(t, strings.Contains(name, "marker") && loss != "linked", "%s: a backup may skip empty files", what)
+					require.Equal(t, before, filesIn(t, filepath.Dir(dir)), what)
+					continue
+				}
+				again, err := s.Log(testLog)
+				require.NoError(t, err, what)
+				checked, err := again.Verify(t.Context())
+				require.NoError(t, err, what)
+				st := again.Status()
+				require.Equal(t, []any{uint64(4), want.Digest, RoleWriter, StateOK}, []any{checked, st.Digest, st.Role, st.State}, what)
+				mustAppend(t, again, nil)
+				require.NoError(t, s.Close(), what)
+			}
+		}
+	}
+}
+
+func TestOutdatedManifestDeletesNoTable(t *testing.T) {
+	l := realWriter(t, Config{Dir: t.TempDir()})
+	mustAppend(t, l, nil)
+	l = reopen(t, l)
+	mustAppend(t, l, nil)
+	require.NoError(t, l.svc.Close())
+	manifests, _ := filepath.Glob(l.path("records/MANIFEST-*"))
+	markers, _ := filepath.Glob(l.path("records/marker.manifest.*"))
+	require.NoError(t, errors.Join(os.Remove(manifests[1]), os.Remove(markers[0])))
+	for range 2 {
+		_, err := New(l.svc.host, nil, l.node)
+		require.ErrorContains(t, err, manifests[0]+" is cut short or out of date")
+	}
 }

@@ -70,6 +70,9 @@ type Status struct {
 	State  State
 	// Reason explains a state other than ok, in one line.
 	Reason string
+	// Current is set in StateNoFeeder if other nodes answered and none has a later
+	// record, as while the writer is down.
+	Current bool
 	// Fault is the last storage failure or damage, or empty.
 	Fault string
 	// Term is the highest term known, and Writer its owner. Writer is empty

@@ -9,12 +9,11 @@
 package pb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -58,7 +57,9 @@ type State struct {
 	// The binary peer ID of the node that stored this.
 	Node []byte `protobuf:"bytes,15,opt,name=node,proto3" json:"node,omitempty"`
 	// An LSN that was synced when this was stored. A database that ends below it is damaged.
-	Applied       uint64 `protobuf:"varint,16,opt,name=applied,proto3" json:"applied,omitempty"`
+	Applied uint64 `protobuf:"varint,16,opt,name=applied,proto3" json:"applied,omitempty"`
+	// The log was not closed in good order, so its write-ahead log may hold records.
+	Running       bool `protobuf:"varint,17,opt,name=running,proto3" json:"running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -205,6 +206,13 @@ func (x *State) GetApplied() uint64 {
 	return 0
 }
 
+func (x *State) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
 // The position up to which a writer's seals count.
 type Retirement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -280,7 +288,9 @@ type Divergence struct {
 	// above valid.
 	Witness []byte `protobuf:"bytes,3,opt,name=witness,proto3" json:"witness,omitempty"`
 	// The database could not be opened, so no record is of use.
-	Damaged       bool `protobuf:"varint,4,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	Damaged bool `protobuf:"varint,4,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	// The lowest LSN at which a writer has signed another digest, or 0.
+	Differs       uint64 `protobuf:"varint,5,opt,name=differs,proto3" json:"differs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -341,6 +351,13 @@ func (x *Divergence) GetDamaged() bool {
 		return x.Damaged
 	}
 	return false
+}
+
+func (x *Divergence) GetDiffers() uint64 {
+	if x != nil {
+		return x.Differs
+	}
+	return 0
 }
 
 // One follower's slot.
@@ -429,7 +446,7 @@ var File_protocols_cascade_internal_pb_state_proto protoreflect.FileDescriptor
 
 const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
 	"\n" +
-	")protocols/cascade/internal/pb/state.proto\x12\x12foggara.cascade.v1\"\xf2\x03\n" +
+	")protocols/cascade/internal/pb/state.proto\x12\x12foggara.cascade.v1\"\x8c\x04\n" +
 	"\x05State\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -449,18 +466,20 @@ const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
 	"\x05slots\x18\r \x03(\v2\x18.foggara.cascade.v1.SlotR\x05slots\x12\x18\n" +
 	"\afeeders\x18\x0e \x03(\fR\afeeders\x12\x12\n" +
 	"\x04node\x18\x0f \x01(\fR\x04node\x12\x18\n" +
-	"\aapplied\x18\x10 \x01(\x04R\aapplied\"N\n" +
+	"\aapplied\x18\x10 \x01(\x04R\aapplied\x12\x18\n" +
+	"\arunning\x18\x11 \x01(\bR\arunning\"N\n" +
 	"\n" +
 	"Retirement\x12\x16\n" +
 	"\x06writer\x18\x01 \x01(\fR\x06writer\x12\x10\n" +
 	"\x03lsn\x18\x02 \x01(\x04R\x03lsn\x12\x16\n" +
-	"\x06digest\x18\x03 \x01(\fR\x06digest\"n\n" +
+	"\x06digest\x18\x03 \x01(\fR\x06digest\"\x88\x01\n" +
 	"\n" +
 	"Divergence\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05valid\x18\x02 \x01(\x04R\x05valid\x12\x18\n" +
 	"\awitness\x18\x03 \x01(\fR\awitness\x12\x18\n" +
-	"\adamaged\x18\x04 \x01(\bR\adamaged\"\x8f\x01\n" +
+	"\adamaged\x18\x04 \x01(\bR\adamaged\x12\x18\n" +
+	"\adiffers\x18\x05 \x01(\x04R\adiffers\"\x8f\x01\n" +
 	"\x04Slot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1c\n" +
 	"\tconfirmed\x18\x02 \x01(\x04R\tconfirmed\x12\x18\n" +

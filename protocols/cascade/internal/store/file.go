@@ -93,6 +93,14 @@ func MakeDir(disk vfs.FS, dir string) error {
 	return syncDir(disk, parent)
 }
 
+// Rename renames a file or a directory within its parent, durably.
+func Rename(disk vfs.FS, from, to string) error {
+	if err := disk.Rename(from, to); err != nil {
+		return err
+	}
+	return syncDir(disk, disk.PathDir(to))
+}
+
 func syncDir(disk vfs.FS, dir string) error {
 	d, err := disk.OpenDir(dir)
 	if err != nil {

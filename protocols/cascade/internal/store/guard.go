@@ -57,7 +57,9 @@ func (g *guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 	if g.do(func() (err error) { f, err = g.FS.Create(name, category); return err }) {
 		switch {
 		case strings.HasSuffix(name, ".log"):
-			f = &walFile{File: f}
+			wal := &walFile{File: f}
+			g.do(wal.pad)
+			f = wal
 		case strings.HasPrefix(g.PathBase(name), "MANIFEST-"):
 			// Pebble syncs this name together with the marker that points to it,
 			// so a power loss could keep only the marker.

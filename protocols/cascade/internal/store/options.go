@@ -10,8 +10,12 @@ import (
 
 var log = logging.Logger("foggara/cascade")
 
-// Memtables start at 256 KiB and double up to these sizes, so an idle log is small.
+// From this format on, most damage in the WAL is told from a torn tail.
+const format = pebble.FormatTableFormatV6
+
+// Memtables start at the first size and double up to a limit, so an idle log is small.
 const (
+	minMemTable    = 256 << 10
 	diskMemTable   = 32 << 20
 	memoryMemTable = 2 << 20
 	tableSize      = 8 << 20
@@ -19,18 +23,15 @@ const (
 
 // options suits a database whose keys only ascend and whose values are large
 // and opaque. No table overlaps another, so compactions have nothing to merge.
-func options(g *guard) *pebble.Options {
+func options(g *guard, memTable int) *pebble.Options {
 	o := &pebble.Options{
-		FS:     g,
-		Logger: logger{},
-		// From this format on, most damage in the WAL is told from a torn tail.
-		FormatMajorVersion:          pebble.FormatTableFormatV6,
-		MemTableSize:                diskMemTable,
-		MemTableStopWritesThreshold: 3,
-		CacheSize:                   4 << 20,
-		MaxOpenFiles:                128,
+		FS:                          g,
+		Logger:                      logger{},
+		FormatMajorVersion:          format,
+		MemTableSize:                uint64(memTable),
+		MemTableStopWritesThreshold: 2,
 		DisableTableStats:           true,
-		// It would visit every table at each start. A read finds what it would.
+		// It would visit every table at each start. Check and the reads find what it would.
 		DisableConsistencyCheck: true,
 		Cleaner:                 cleaner{},
 		EventListener: &pebble.EventListener{
@@ -40,7 +41,7 @@ func options(g *guard) *pebble.Options {
 		},
 	}
 	if _, ok := g.FS.(*vfs.MemFS); ok {
-		o.MemTableSize = memoryMemTable
+		o.MemTableSize = min(o.MemTableSize, memoryMemTable)
 	}
 	o.Experimental.FileCacheShards = 1
 	o.Experimental.ReadSamplingMultiplier = -1

@@ -24,7 +24,7 @@ type recent struct {
 	size    int
 }
 
-func (r *recent) add(after uint64, batches []chain.Batch) {
+func (r *recent) add(after uint64, batches []chain.Batch, limit int) {
 	if len(r.batches) == 0 {
 		r.after = after
 	}
@@ -32,7 +32,11 @@ func (r *recent) add(after uint64, batches []chain.Batch) {
 	for _, b := range batches {
 		r.size += cap(b.Raw)
 	}
-	for r.size > recentBytes || len(r.batches) > recentBatches {
+	r.trim(limit)
+}
+
+func (r *recent) trim(limit int) {
+	for r.size > min(limit, recentBytes) || len(r.batches) > recentBatches {
 		r.pop()
 	}
 }

@@ -38,8 +38,9 @@ var (
 // synced batches. Append, Truncate and Prune each run one at a time, and
 // Truncate beside neither of the others.
 type Store struct {
-	disk vfs.FS
-	dir  string
+	disk   vfs.FS
+	dir    string
+	shared *Shared
 
 	// life is held for writing only to replace or close db.
 	life   sync.RWMutex
@@ -47,10 +48,15 @@ type Store struct {
 	guard  *guard
 	closed bool
 
-	mu     sync.Mutex
-	tip    position
-	start  uint64 // the offset at which the oldest batch begins
-	recent recent
+	// halfPruned is set while the open database may lack batches that the disk still has.
+	halfPruned bool
+
+	mu       sync.Mutex
+	tip      position
+	start    uint64 // the offset at which the oldest batch begins
+	recent   recent
+	memory   allowance
+	memTable int // the size that db was opened with
 }
 
 // position is a key: where a batch ends, as an LSN and in bytes.
@@ -72,8 +78,9 @@ func positionOf(it *pebble.Iterator) position {
 // Open opens or creates the database in dir, and trims a torn tail. On a full
 // disk it succeeds if it can, and the Store is then readable but not writable.
 // With ErrDamaged it also returns a Store, which is good for Replace and Close.
-func Open(disk vfs.FS, dir string) (*Store, error) {
-	s := &Store{disk: disk, dir: dir, tip: position{lsn: math.MaxUint64}}
+func Open(disk vfs.FS, dir string, shared *Shared) (*Store, error) {
+	s := Aside(disk, dir, shared)
+	s.tip.lsn = math.MaxUint64
 	if err := MakeDir(disk, dir); err != nil {
 		return nil, err
 	}
@@ -85,6 +92,11 @@ func Open(disk vfs.FS, dir string) (*Store, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, err
+}
+
+// Aside returns a Store for a database that is not to be opened. It is good for Replace and Close.
+func Aside(disk vfs.FS, dir string, shared *Shared) *Store {
+	return &Store{disk: disk, dir: dir, shared: shared, memory: allowance{budget: shared.budget}}
 }
 
 // Replace moves the database to another directory, and starts an empty one. It
@@ -111,7 +123,12 @@ func (s *Store) Replace(aside string) error {
 
 func (s *Store) open() (err error) {
 	s.guard = newGuard(s.disk)
-	s.db, err = pebble.Open(s.dir, options(s.guard))
+	s.mu.Lock()
+	s.memTable = s.memory.memTable()
+	o := options(s.guard, s.memTable)
+	s.mu.Unlock()
+	o.Cache, o.FileCache = s.shared.cache, s.shared.files
+	s.db, err = pebble.Open(s.dir, o)
 	return classify(err)
 }
 
@@ -174,6 +191,48 @@ func (s *Store) extent() (tip position, start uint64) {
 func (s *Store) Bytes() uint64 {
 	tip, start := s.extent()
 	return tip.offset - start
+}
+
+// Share returns the bytes that one commit should not exceed, if it can be split.
+func (s *Store) Share() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.memory.share()
+}
+
+// Tidy gives back the memory of a store that has fallen idle, or whose share has
+// shrunk. Call it once a tick.
+func (s *Store) Tidy() error {
+	s.mu.Lock()
+	s.memory.idle++
+	idle := s.memory.idle > idleTicks && s.memory.written > minMemTable/2
+	if idle {
+		s.memory.release()
+		s.recent = recent{}
+	}
+	s.recent.trim(s.memory.share() / 4)
+	s.mu.Unlock()
+	return s.resize(idle)
+}
+
+// resize reopens the database if its memtables are too large for its share, or
+// far too small. Pebble cannot change or free them while it runs.
+func (s *Store) resize(always bool) error {
+	s.mu.Lock()
+	want, have := s.memory.memTable(), s.memTable
+	s.mu.Unlock()
+	if !always && have <= want && want < 4*have {
+		return nil
+	}
+	s.life.Lock()
+	defer s.life.Unlock()
+	if s.db == nil || s.guard.err() != nil {
+		return nil // heal reopens it
+	}
+	// All is synced, and open reports a disk that fails. Without the flush it
+	// would take new memtables to replay the WAL.
+	_, _ = s.db.Flush(), s.db.Close()
+	return s.open()
 }
 
 // change runs a write, and fails if the disk did at any point before its end.
@@ -243,6 +302,22 @@ func (s *Store) Append(batches []chain.Batch, check func() error) error {
 	for _, b := range batches {
 		size += len(b.Raw) + 64
 	}
+	s.mu.Lock()
+	s.memory.wrote(size)
+	s.mu.Unlock()
+	if err := s.resize(false); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	memTable := s.memTable
+	s.mu.Unlock()
+	// Before it can prune, the database must turn its WAL into tables.
+	if err := s.shared.Reserve.keep(int64(min(s.Bytes(), uint64(2*memTable))) + int64(size)); err != nil {
+		return err
+	}
+	copied := int64(min(size, s.shared.maxCommit))
+	_ = s.shared.commits.Acquire(context.Background(), copied)
+	defer s.shared.commits.Release(copied)
 	var refusal error
 	err := s.change(func(db *pebble.DB) error {
 		w := db.NewBatch(pebble.WithInitialSizeBytes(size), pebble.WithMaxRetainedSizeBytes(8<<20))
@@ -261,6 +336,9 @@ func (s *Store) Append(batches []chain.Batch, check func() error) error {
 		if checking.Wait(); refusal != nil {
 			return dropAbove(db, after)
 		}
+		if err == nil && size > memTable {
+			return db.Flush() // until then Pebble keeps its copy, beside the memtables
+		}
 		return err
 	})
 	if err := cmp.Or(refusal, err); err != nil {
@@ -269,12 +347,18 @@ func (s *Store) Append(batches []chain.Batch, check func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tip = tip
-	s.recent.add(after, batches)
+	s.recent.add(after, batches, s.memory.share()/4)
+	s.memory.hold(2*min(memTable, s.memory.written) + s.recent.size)
 	return nil
 }
 
 // Prune removes the batches that end at or below lsn, and returns their size.
 func (s *Store) Prune(lsn uint64) (uint64, error) {
+	if s.halfPruned {
+		if err := s.heal(); err != nil {
+			return 0, err
+		}
+	}
 	tip, start := s.extent()
 	end := start
 	err := s.view(func(it *pebble.Iterator) error {
@@ -289,7 +373,7 @@ func (s *Store) Prune(lsn uint64) (uint64, error) {
 	err = s.change(func(db *pebble.DB) error {
 		return db.Excise(context.Background(), pebble.KeyRange{Start: above(0), End: above(min(lsn, tip.lsn))})
 	})
-	if err != nil {
+	if s.halfPruned = err != nil; err != nil {
 		return 0, err
 	}
 	s.mu.Lock()
@@ -309,18 +393,26 @@ func (s *Store) Truncate(lsn uint64) error {
 	return cmp.Or(err, s.measure())
 }
 
-// Close moves the newest batches from the WAL to a table, and closes the database.
+// Flush moves the newest batches from the WAL to a table, where damage is always
+// told from a torn tail. It reports whether the WAL is then of no more use.
+func (s *Store) Flush() bool {
+	s.life.RLock()
+	defer s.life.RUnlock()
+	return s.db != nil && s.guard.err() == nil && s.db.Flush() == nil && s.guard.err() == nil
+}
+
+// Close flushes the database if it can, and closes it.
 func (s *Store) Close() error {
+	s.Flush()
+	s.mu.Lock()
+	s.memory.release()
+	s.mu.Unlock()
 	s.life.Lock()
 	defer s.life.Unlock()
 	db := s.db
 	s.db, s.closed = nil, true
 	if db == nil {
 		return nil
-	}
-	// In a table, damage is always told from a torn tail. If this fails, the WAL stays.
-	if s.guard.err() == nil {
-		_ = db.Flush()
 	}
 	return db.Close()
 }

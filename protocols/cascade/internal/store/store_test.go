@@ -62,7 +62,7 @@ func TestStoreAgreesWithAList(t *testing.T) {
 	batch := batchMaker(t)
 	for seed := range uint64(4) {
 		rng, disk := mrand.New(mrand.NewPCG(seed, 0)), vfs.NewCrashableMem()
-		s, err := Open(disk, "/db")
+		s, err := Open(disk, "/db", unbounded(t))
 		require.NoError(t, err)
 		var model []chain.Batch
 		var tip, base uint64
@@ -77,7 +77,7 @@ func TestStoreAgreesWithAList(t *testing.T) {
 			case 2:
 				disk = disk.CrashClone(vfs.CrashCloneCfg{})
 				require.NoError(t, s.Close())
-				s, err = Open(disk, "/db")
+				s, err = Open(disk, "/db", unbounded(t))
 			case 3:
 				require.ErrorIs(t, s.Append(batch(tip, 1+rng.IntN(20), 10), refuse), errRefused)
 			default:
@@ -121,7 +121,7 @@ func TestDiskFailureAtAnyMomentLosesNothing(t *testing.T) {
 				return syscall.ENOSPC
 			}
 			return nil
-		})), "/db")
+		})), "/db", unbounded(t))
 		require.NoError(t, err)
 
 		left.Store(failAt)
@@ -157,7 +157,7 @@ func TestDiskFailureAtAnyMomentLosesNothing(t *testing.T) {
 			require.Equal(t, fmt.Sprint(want), fmt.Sprint(ends(got)), "failure at %d", failAt)
 		}
 		crash := func(exactly bool) {
-			after, err := Open(mem.CrashClone(vfs.CrashCloneCfg{}), "/db")
+			after, err := Open(mem.CrashClone(vfs.CrashCloneCfg{}), "/db", unbounded(t))
 			require.NoError(t, err, "failure at %d", failAt)
 			survives(after, exactly)
 			require.NoError(t, after.Close())
@@ -193,4 +193,10 @@ func FuzzReadState(f *testing.F) {
 			require.Equal(t, data, contents(t))
 		}
 	})
+}
+
+func unbounded(t testing.TB) *Shared {
+	shared := NewShared(nil, nil)
+	t.Cleanup(shared.Close)
+	return shared
 }

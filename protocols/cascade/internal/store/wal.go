@@ -1,6 +1,8 @@
 package store
 
-import "github.com/cockroachdb/pebble/v2/vfs"
+import (
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
 
 const (
 	// A sync of more than smallSync bytes would gain less than its zeros cost.
@@ -18,6 +20,14 @@ var zeros [maxZeros]byte
 type walFile struct {
 	vfs.File
 	written, synced, size int64
+}
+
+// pad makes a new WAL non-empty on disk, so that an empty one is known to be a loss.
+func (f *walFile) pad() error {
+	if _, err := f.WriteAt(zeros[:1], 0); err != nil {
+		return err
+	}
+	return f.Sync()
 }
 
 func (f *walFile) Write(p []byte) (int, error) {

@@ -23,7 +23,7 @@ func walSize(t *testing.T, disk vfs.FS) int64 {
 
 func TestSmallAppendsSeldomGrowTheWAL(t *testing.T) {
 	batch, disk := batchMaker(t), vfs.NewMem()
-	s, err := Open(disk, "/db")
+	s, err := Open(disk, "/db", unbounded(t))
 	require.NoError(t, err)
 	defer s.Close()
 
@@ -49,7 +49,7 @@ func crashing(t *testing.T, disk *vfs.MemFS, rng *rand.Rand) (s *Store, remains 
 			left = append(left, disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: rng}))
 		}
 		return nil
-	})), "/db")
+	})), "/db", unbounded(t))
 	require.NoError(t, err)
 	return s, func() []*vfs.MemFS {
 		mu.Lock()
@@ -85,7 +85,7 @@ func TestPowerLossInsideTheZerosLosesNothing(t *testing.T) {
 					twice = twice[rng.IntN(len(twice)):][:1]
 				}
 				for _, disk := range twice {
-					s, err := Open(disk, "/db")
+					s, err := Open(disk, "/db", unbounded(t))
 					require.NoError(t, err, "seed %d, append %d", seed, acked+1)
 					holds(s, acked)
 				}
