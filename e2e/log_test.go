@@ -299,3 +299,21 @@ func TestVerifyFindsDamageOnDisk(t *testing.T) {
 	h.log("read").fails("damaged")
 	require.DirExists(t, decode[struct{ File string }](h.log("resync", "--json")).File)
 }
+
+func TestFollowWaitsOnlyForTheNodesInReachWhileTheWriterIsDown(t *testing.T) {
+	t.Parallel()
+	nodes := startNodes(t, 3)
+	writer, a, b := nodes[0], nodes[1], nodes[2]
+	writer.log("create").ok()
+	writer.appendLines(numbered("r", 1, 10))
+	for _, h := range []*home{a, b} {
+		h.run("connect", writer.addr()).ok()
+		h.log("follow", "--wait", "--writer", writer.id).ok()
+	}
+	writer.stop()
+	a.stop()
+	a.start().run("connect", b.addr()).ok()
+	waited := a.log("follow", "--wait", "--timeout", "60s")
+	require.Contains(t, waited.ok(), "caught up at LSN 10")
+	require.Contains(t, waited.stderr, "No writer is in reach")
+}

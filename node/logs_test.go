@@ -92,3 +92,37 @@ func TestAStrangerFollowsEveryLogOfTheNetworkAndStillHearsHeads(t *testing.T) {
 		hosttest.Eventually(t, 10*time.Second, "the head has arrived", func() bool { return len(heard.Latest()) == 1 })
 	})
 }
+
+func TestAStrangerFollowsManyLogsFromOneFeederAndStillHearsHeads(t *testing.T) {
+	logs := 200
+	if testing.Short() {
+		logs = 100
+	}
+	simulate(t, 1, func(t *testing.T, w *world) {
+		cfg := w.validator(0)
+		w.bootstrapFrom(cfg)
+		feeder, follower := start(t, cfg), start(t, w.machine(1))
+		w.awaitMember(time.Minute, follower, feeder.ID())
+		for i := range logs {
+			log := cascade.LogConfig{Name: fmt.Sprint("log", i), Writers: []peer.ID{feeder.ID()}}
+			source, err := feeder.Logs().Open(log)
+			require.NoError(t, err)
+			_, err = source.Append(t.Context(), []byte("record"))
+			require.NoError(t, err)
+			_, err = follower.Logs().Open(log)
+			require.NoError(t, err)
+		}
+		hosttest.Eventually(t, 15*time.Second, "every log has its record and its feeder", func() bool {
+			return !slices.ContainsFunc(follower.Logs().Logs(), func(l *cascade.Log) bool {
+				st := l.Status()
+				return st.Applied != 1 || st.State != cascade.StateOK
+			})
+		})
+		heard, err := follower.Heads().Join("tips")
+		require.NoError(t, err)
+		told, err := feeder.Heads().Join("tips")
+		require.NoError(t, err)
+		require.NoError(t, told.Announce([]byte("tip")))
+		hosttest.Eventually(t, 5*time.Second, "the head", func() bool { return len(heard.Latest()) == 1 })
+	})
+}

@@ -718,7 +718,10 @@ type LogStatus struct {
 	// The size of what is held.
 	Bytes uint64 `protobuf:"varint,16,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// Storage failures, damage and writers' conflicting seals, one line each.
-	Warnings      []string `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// In the state "no-feeder": other nodes answered and none has a later record,
+	// as while the writer is down.
+	Current       bool `protobuf:"varint,18,opt,name=current,proto3" json:"current,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -870,6 +873,13 @@ func (x *LogStatus) GetWarnings() []string {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *LogStatus) GetCurrent() bool {
+	if x != nil {
+		return x.Current
+	}
+	return false
 }
 
 // LogSlot holds records for one follower.
@@ -1241,7 +1251,7 @@ const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\x0fLogWaitResponse\"\x10\n" +
 	"\x0eLogListRequest\"<\n" +
 	"\x0fLogListResponse\x12)\n" +
-	"\x04logs\x18\x01 \x03(\v2\x15.foggara.v1.LogStatusR\x04logs\"\xaa\x03\n" +
+	"\x04logs\x18\x01 \x03(\v2\x15.foggara.v1.LogStatusR\x04logs\"\xc4\x03\n" +
 	"\tLogStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x14\n" +
@@ -1260,7 +1270,8 @@ const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\x06shared\x18\x0e \x01(\bR\x06shared\x12\x18\n" +
 	"\awriters\x18\x0f \x03(\tR\awriters\x12\x14\n" +
 	"\x05bytes\x18\x10 \x01(\x04R\x05bytes\x12\x1a\n" +
-	"\bwarnings\x18\x11 \x03(\tR\bwarnings\"\x90\x01\n" +
+	"\bwarnings\x18\x11 \x03(\tR\bwarnings\x12\x18\n" +
+	"\acurrent\x18\x12 \x01(\bR\acurrent\"\x90\x01\n" +
 	"\aLogSlot\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x1c\n" +

@@ -182,7 +182,7 @@ func logStatus(l *cascade.Log) *foggarav1.LogStatus {
 		Name: s.Name, Shared: s.Shared, Writers: peerStrings(l.Config().Writers),
 		Role: s.Role.String(), State: s.State.String(), Reason: validText(s.Reason), Term: s.Term,
 		First: s.First, Applied: s.Applied, Confirmed: s.Confirmed, Head: s.Head,
-		Digest: s.Digest.String(), Bytes: s.Bytes, Feeder: s.Feeder.String(), Path: peerStrings(s.Path),
+		Digest: s.Digest.String(), Bytes: s.Bytes, Feeder: s.Feeder.String(), Path: peerStrings(s.Path), Current: s.Current,
 	}
 	for _, slot := range s.Slots {
 		res.Slots = append(res.Slots, &foggarav1.LogSlot{

@@ -114,6 +114,9 @@ The node finds a feeder by itself, unless --from pins one.`,
 			if err != nil {
 				return err
 			}
+			if status.Current {
+				a.notef("No writer is in reach, so log %s is only as new as the nodes that answered", req.Name)
+			}
 			return a.printf(newLogJSON(status), "Log %s has caught up at LSN %d", req.Name, status.Applied)
 		},
 	}
@@ -142,6 +145,10 @@ func (a *app) waitCaughtUp(ctx context.Context, status *foggarav1.LogStatus) (*f
 				goal = status.Head
 			}
 			if status.Applied >= goal {
+				return status, nil
+			}
+		case cascade.StateNoFeeder:
+			if status.Current {
 				return status, nil
 			}
 		case cascade.StateDiverged, cascade.StatePruned:

@@ -14,6 +14,7 @@ type logJSON struct {
 	Role      string     `json:"role"`
 	State     string     `json:"state"`
 	Reason    string     `json:"reason"`
+	Current   bool       `json:"current"`
 	Term      uint64     `json:"term"`
 	First     uint64     `json:"first"`
 	Applied   uint64     `json:"applied"`
@@ -43,7 +44,7 @@ func newLogJSON(s *foggarav1.LogStatus) logJSON {
 		slots[i] = slotJSON{slot.PeerId, slot.Applied, slot.Confirmed, slot.Connected, slot.Lapsed}
 	}
 	return logJSON{
-		Name: s.Name, Role: s.Role, State: s.State, Reason: s.Reason, Term: s.Term,
+		Name: s.Name, Role: s.Role, State: s.State, Reason: s.Reason, Current: s.Current, Term: s.Term,
 		First: s.First, Applied: s.Applied, Confirmed: s.Confirmed, Head: s.Head,
 		Digest: s.Digest, Bytes: s.Bytes, Shared: s.Shared, Writers: nonNil(s.Writers),
 		Feeder: s.Feeder, Path: nonNil(s.Path), Slots: slots, Warnings: nonNil(s.Warnings),
