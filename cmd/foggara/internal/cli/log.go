@@ -100,7 +100,11 @@ The node finds a feeder by itself, unless --from pins one.`,
 			req.Name = args[0]
 			ctx, cancel := withTimeout(cmd.Context(), timeout)
 			defer cancel()
-			res, err := a.logs().Follow(ctx, connect.NewRequest(req))
+			// The daemon first syncs the new log, which a short timeout must not cut off.
+			call, abandon := context.WithCancel(cmd.Context())
+			defer abandon()
+			defer afterGrace(ctx, stopPatience, abandon)()
+			res, err := a.logs().Follow(call, connect.NewRequest(req))
 			if err != nil {
 				return err
 			}
