@@ -102,7 +102,7 @@ func (s *Store) snapshot() *pb.State {
 		}
 	}
 	for _, m := range s.reg.members {
-		if !m.until.IsZero() {
+		if !m.until.IsZero() && !m.admitted {
 			leaving := stored(m.Validator)
 			leaving.Until = m.until.UnixMilli()
 			state.Leaving = append(state.Leaving, leaving)

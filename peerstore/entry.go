@@ -48,6 +48,8 @@ type Entry struct {
 	Pinned  bool
 	// Leaving says that the key is out of the set and in its grace period.
 	Leaving bool
+	// Admitted says that Store.Admit gave it that period.
+	Admitted bool
 	// Expiry is the binding's, or zero.
 	Expiry time.Time
 	State  State
@@ -98,7 +100,7 @@ func (r *Registry) entries(now time.Time) ([]Entry, map[peer.ID]int) {
 
 // resolve looks at one member alone, so an unclaimed pin may still collide.
 func (r *Registry) resolve(m *member, now time.Time) Entry {
-	e := Entry{Key: m.Key, Name: m.Name, Weight: m.Weight, Peer: m.Peer, Pinned: m.Peer != "", Leaving: !m.until.IsZero()}
+	e := Entry{Key: m.Key, Name: m.Name, Weight: m.Weight, Peer: m.Peer, Pinned: m.Peer != "", Leaving: !m.until.IsZero(), Admitted: m.admitted}
 	b := r.bindings[m.Key]
 	switch {
 	case e.Pinned:

@@ -38,6 +38,7 @@ type Registry struct {
 
 type member struct {
 	Validator
+	guest
 	keyHash      statement.KeyHash
 	until        time.Time // the end of its grace period; zero while in the set
 	verified     peer.ID   // the last peer to complete a hello as this key
@@ -111,7 +112,9 @@ func (r *Registry) setMembers(set []Validator, leaving []member, now time.Time) 
 		} else {
 			m.keyHash = hashKey(v.Key)
 		}
-		m.Validator, m.until = v, until
+		if m.Validator, m.until = v, until; until.IsZero() {
+			m.guest = guest{}
+		}
 		index[v.Key] = len(members)
 		members = append(members, m)
 	}
@@ -123,7 +126,9 @@ func (r *Registry) setMembers(set []Validator, leaving []member, now time.Time) 
 			add(m.Validator, m.until)
 		}
 	}
+	before := r.members
 	r.members, r.index = members, index
+	r.forgetGuests(before)
 
 	clear(r.needed)
 	for _, m := range members {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast/internal/feed"
 	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
 )
 
@@ -30,16 +31,16 @@ var (
 
 // Why a call did nothing at all.
 var (
-	// ErrTooLarge means that a payload exceeds MaxMessageSize.
+	// ErrTooLarge means that a payload exceeds MaxMessageSize, or its channel's limit.
 	ErrTooLarge = tally.ErrTooLarge
 	// ErrUnknownLane means that a lane is neither Urgent nor Bulk.
 	ErrUnknownLane = tally.ErrUnknownLane
 	// ErrNoBinding means that this node has no valid binding or pin.
 	ErrNoBinding = errors.New("this node speaks for no validator")
-	// ErrLaneBusy means that a Consumer holds the lane.
+	// ErrLaneBusy means that a Consumer or a Listener holds the lane or channel.
 	ErrLaneBusy = errors.New("lane already has a consumer")
-	// ErrClosed means that the Service, Consumer or Watcher was closed.
-	ErrClosed = errors.New("broadcast: closed")
+	// ErrClosed means that the Service, or the part of it that was called, is closed.
+	ErrClosed = feed.ErrClosed
 )
 
 // Lane separates messages that must not wait for each other.
@@ -90,4 +91,13 @@ type Broadcaster interface {
 	ReachableValidatorCount(targets []peerstore.Key) int
 	// IsValidatorReachable reports whether target has a live peering.
 	IsValidatorReachable(target peerstore.Key) bool
+}
+
+// Receiver is what a consensus engine needs to receive. [Service] is the real
+// one, and package broadcasttest has a mock.
+type Receiver interface {
+	// Receive waits for the next message on either lane.
+	Receive(ctx context.Context) (Received, error)
+	// Watch returns a Watcher with an Up event for each live peering, and then every change.
+	Watch() *Watcher
 }

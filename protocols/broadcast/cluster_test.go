@@ -227,7 +227,7 @@ func (c *cluster) unread(m *member) (events []Event) {
 func ownStreams(m *member) (streams []network.Stream) {
 	for _, conn := range m.host.Network().Conns() {
 		for _, stream := range conn.GetStreams() {
-			if id := stream.Protocol(); id == peeringProtocol || id == laneProtocol {
+			if id := stream.Protocol(); id == peeringProtocol || id == laneProtocol || id == channelProtocol {
 				streams = append(streams, stream)
 			}
 		}
@@ -242,3 +242,22 @@ func (m *member) sign(t *testing.T, id peer.ID, expiry time.Time) *peerstore.Bin
 }
 
 func (m *member) revocation(t *testing.T) *peerstore.Binding { return m.sign(t, "", time.Time{}) }
+
+func (c *cluster) open(m *member, cfg ChannelConfig) *Channel {
+	c.t.Helper()
+	channel, err := m.OpenChannel(cfg)
+	require.NoError(c.t, err)
+	return channel
+}
+
+// take returns the number of the next message of a Channel or a Consumer.
+func (c *cluster) take(from interface {
+	Receive(context.Context) (Received, error)
+}) int {
+	c.t.Helper()
+	got, err := from.Receive(c.within(time.Minute))
+	require.NoError(c.t, err)
+	return numberOf(got)
+}
+
+func number(n, size int) []byte { return numbered(Urgent, n, size).Payload }

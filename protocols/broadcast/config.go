@@ -16,6 +16,9 @@ const minHeartbeat = 50 * time.Millisecond
 type Config struct {
 	// Pacer paces the bulk lane. Share it with the node's other bulk traffic.
 	Pacer *flow.Pacer
+	// Budget bounds all queues and inboxes together, beside the bounds below.
+	// Share it with the node's other protocols. The default is none.
+	Budget *flow.Budget
 	// QueueMessages and QueueBytes bound what waits to be sent, per validator
 	// and lane (16,384 messages, 32 MiB).
 	QueueMessages, QueueBytes int

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/protocols/broadcast/internal/feed"
 )
 
 func TestAWatcherThatFallsBehindIsTold(t *testing.T) {
@@ -11,7 +13,7 @@ func TestAWatcherThatFallsBehindIsTold(t *testing.T) {
 		a := c.mesh()[0]
 		late := a.Watch()
 		a.mu.Lock()
-		for range maxEvents {
+		for range feed.MaxEvents {
 			a.publish(Event{Kind: Down})
 		}
 		a.mu.Unlock()
@@ -23,6 +25,6 @@ func TestAWatcherThatFallsBehindIsTold(t *testing.T) {
 			read++
 		}
 		require.ErrorIs(t, err, ErrLagged)
-		require.Equal(t, maxEvents, read)
+		require.Equal(t, feed.MaxEvents, read)
 	})
 }

@@ -136,7 +136,7 @@ func (p *peering) sendHeartbeats() error {
 		case <-p.tasks.Context().Done():
 			return ErrClosed
 		}
-		if err := frame.Write(p.control, p.heartbeats.next(p.lanes.received())); err != nil {
+		if err := frame.Write(p.control, p.heartbeats.next(p.received())); err != nil {
 			return err
 		}
 	}
@@ -147,7 +147,7 @@ func (p *peering) readHeartbeats() error {
 	var silence *time.Timer
 	listen := func() { silence.Reset(s.cfg.Timeout / 2) }
 	silence = time.AfterFunc(s.cfg.Timeout, func() {
-		if p.heartbeats.silent(p.lanes.received()) {
+		if p.heartbeats.silent(p.received()) {
 			p.fail(fmt.Errorf("%w for %v", errSilent, s.cfg.Timeout))
 		} else if !p.tasks.Cancelled() {
 			listen()

@@ -42,6 +42,7 @@ func (s *Service) hello(id uint64) *pb.Hello {
 		Instance:        s.instance,
 		Peering:         id,
 		MaxMessageBytes: MaxMessageSize,
+		Channels:        true,
 		HeartbeatMillis: uint32(s.cfg.Heartbeat.Milliseconds()),
 	}
 }
@@ -55,6 +56,10 @@ func (r *remote) sayHello(conn network.Conn, connecting time.Duration) error {
 	if !r.wantsDial() || r.target.peer != conn.RemotePeer() || r.unclaimed && !r.target.claimed {
 		s.mu.Unlock()
 		return errCrossed
+	}
+	if err := r.refusal(); err != nil {
+		s.mu.Unlock()
+		return err
 	}
 	p := newPeering(r, conn, rand.Uint64())
 	p.rtt.Store(int64(connecting))
@@ -139,6 +144,9 @@ func (s *Service) check(ctx context.Context, hello *pb.Hello, from peer.ID) (*re
 	if owner != from {
 		return nil, fmt.Errorf("the card belongs to %s, not to %s", owner, from)
 	}
+	if t := s.current(); t.remotes[key] == nil && key != t.self.Key && t.self.Err == nil {
+		s.considerGuest(key, from)
+	}
 	t := s.current()
 	entry, member := t.view.Lookup(key)
 	switch {
@@ -194,6 +202,9 @@ func (r *remote) accept(ctx context.Context, stream *streams.Stream, hello *pb.H
 	c := contest{lower: s.host.ID() < conn.RemotePeer(), sameInstance: old != nil && old.instance == hello.Instance}
 	ownState, oldState := untested, untested
 	for ctx.Err() == nil {
+		if err := r.refusal(); err != nil {
+			return err
+		}
 		c.ownHello, c.live = stateOf(own, r.pending, ownState), stateOf(old, r.live.Load(), oldState)
 		switch c.decide() {
 		case awaitOwnHello:

@@ -93,7 +93,7 @@ func TestASecondInstanceIsReportedAndTakesOverOnlyLater(t *testing.T) {
 		c.crash(first)
 		c.expect(second, Up, healLimit)
 		c.talk(a, second)
-		time.Sleep(duplicateMemory)
+		time.Sleep(warningTime)
 		require.Empty(t, append(a.Warnings(), second.Warnings()...))
 	})
 }

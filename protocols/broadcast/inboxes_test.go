@@ -157,7 +157,7 @@ func TestAVoteIsReceivedWhileABulkBatchIsCopied(t *testing.T) {
 	require.NoError(t, err)
 	bulk, err := to.Consume(Bulk)
 	require.NoError(t, err)
-	lanes := &to.current().remotes[from.key].sender.lanes
+	lanes := [...]*inbox{to.inboxes.of(to.Lane(Urgent).mailbox, from.key), to.inboxes.of(to.Lane(Bulk).mailbox, from.key)}
 	waiting := func(lane Lane) uint64 { return lanes[lane].Stats().Waiting.Items }
 
 	// The scheduler may let the batch finish first, so one success is enough.
@@ -182,4 +182,20 @@ func TestAVoteIsReceivedWhileABulkBatchIsCopied(t *testing.T) {
 		}
 		return overtook
 	})
+}
+
+func TestABatchEndsBeforeItDoublesTheInboxes(t *testing.T) {
+	c := onLoopback(t, "tcp", 2, Config{InboxBytes: 32 << 20, Timeout: time.Minute})
+	from, to := c.mesh()[0], c.members[1]
+	for n := range 6 {
+		require.NoError(t, from.SendToValidator(t.Context(), to.key, numbered(Urgent, n, maxBatchBytes/4)))
+	}
+	require.NoError(t, from.Lane(Urgent).Flush(t.Context()))
+	consumer, err := to.Consume()
+	require.NoError(t, err)
+	for _, want := range []int{4, 2} {
+		n, err := consumer.ReceiveBatch(t.Context(), make([]Received, 10))
+		require.NoError(t, err)
+		require.Equal(t, want, n)
+	}
 }

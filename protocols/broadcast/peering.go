@@ -16,6 +16,7 @@ import (
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
 	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
+	"github.com/foggara/foggara/protocols/flow"
 )
 
 const (
@@ -25,8 +26,7 @@ const (
 )
 
 // peering is one hello's worth of life between two validators: a control
-// stream and four lane streams, all on one connection. If any of them ends,
-// all do, so that a gap in a lane always comes with a Down event.
+// stream and the streams of its carrier, all on one connection.
 type peering struct {
 	remote *remote
 	conn   network.Conn
@@ -43,8 +43,11 @@ type peering struct {
 	after    <-chan struct{} // closed when the peering before has closed its streams
 	gone     chan struct{}   // the same, for this one
 
-	teardown   *time.Timer // set when it ends
-	lanes      lanes
+	// Set when it ends.
+	teardown *time.Timer
+	down     Event
+
+	carrier    carrier
 	heartbeats heartbeats
 	rtt        atomic.Int64
 }
@@ -65,12 +68,16 @@ func (p *peering) establish(control *streams.Stream, theirs, answer *pb.Hello) b
 	p.number, p.instance, p.control = s.peerings, theirs.Instance, control.Detach()
 	p.after, r.released = r.released, p.gone
 	p.heartbeats.start(s.cfg.Heartbeat, theirs.HeartbeatMillis)
-	p.lanes.prepare(s.cfg, p.fail)
+	p.carrier.channels, p.carrier.readers = theirs.Channels, map[*Channel]*flow.Reader{}
+	for _, lane := range s.channels[:tally.Lanes] {
+		p.addWriter(lane)
+	}
 	s.store.MarkVerified(r.key, r.target.peer)
 	r.pending, r.reason, r.upAt = nil, "", time.Now()
 	r.live.Store(p)
 	r.nudge()
 	close(p.up)
+	s.inboxes.began(p)
 	s.publish(p.event(Up))
 	s.logLater(log.Infow, "peering up", "validator", r.key.Short(), "peer", r.target.peer, "addr", p.conn.RemoteMultiaddr())
 	return s.tasks.Go(func(context.Context) { p.run(answer) })
@@ -96,17 +103,11 @@ func (p *peering) end(reason string) {
 	}
 	// While yamux's queue is full, writes and resets wait until the connection closes.
 	p.teardown = time.AfterFunc(maxTeardown, func() { _ = p.conn.Close() })
-	down := p.event(Down)
-	down.Reason = reason
-	for lane, w := range p.lanes.writers {
-		down.Lost += int(w.Stop())
-		r.sent[lane] = r.sent[lane].Add(w.Stats().Accepted)
-	}
-	r.reason = reason
-	s.drops.peeringEnded.Add(uint64(down.Lost))
-	s.publish(down)
-	s.logLater(log.Infow, "peering down", "validator", r.key.Short(), "reason", reason, "lost", down.Lost)
-	r.backOff(p.lanes.opened.Load() < 2*tally.Lanes)
+	p.down = p.event(Down)
+	p.down.Reason, p.down.Lost, r.reason = reason, int(p.stopWriters()), reason
+	s.publish(p.down)
+	s.logLater(log.Infow, "peering down", "validator", r.key.Short(), "reason", reason, "lost", p.down.Lost)
+	r.backOff(p.carrier.opened.Load() < 2*tally.Lanes)
 	r.keepDialing()
 }
 
@@ -163,8 +164,8 @@ func (p *peering) run(answer *pb.Hello) {
 	}
 	if err == nil {
 		p.tasks.Go(func(context.Context) { p.fail(p.readHeartbeats()) })
-		for lane := range Lane(tally.Lanes) {
-			p.tasks.Go(func(ctx context.Context) { p.openLane(ctx, lane) })
+		for lane := range tally.Lanes {
+			p.tasks.Go(func(ctx context.Context) { p.openStream(ctx, p.carrier.writers[lane].Load()) })
 		}
 		err = p.sendHeartbeats()
 	}
@@ -172,7 +173,8 @@ func (p *peering) run(answer *pb.Hello) {
 
 	_ = p.control.Reset()
 	p.tasks.Stop()
-	p.lanes.close()
+	p.closeStreams()
+	p.remote.s.inboxes.ended(p.down)
 	p.teardown.Stop()
 	<-p.after
 	close(p.gone)

@@ -39,11 +39,10 @@ type target struct {
 // remote is another validator, as this node knows it. It has at most one live
 // peering, and is dialled while it has none.
 type remote struct {
-	s      *Service
-	key    peerstore.Key
-	sender *sender
-	live   atomic.Pointer[peering]
-	wake   chan struct{}
+	s    *Service
+	key  peerstore.Key
+	live atomic.Pointer[peering]
+	wake chan struct{}
 	// arrived holds the newest connection that came while the dialer ran.
 	arrived chan network.Conn
 
@@ -64,7 +63,7 @@ type remote struct {
 
 func newRemote(s *Service, key peerstore.Key) *remote {
 	r := &remote{
-		s: s, key: key, sender: s.inboxes.sender(key), release: func() {}, released: make(chan struct{}),
+		s: s, key: key, release: func() {}, released: make(chan struct{}),
 		wake: make(chan struct{}, 1), arrived: make(chan network.Conn, 1), stopDial: func() {},
 	}
 	close(r.released)
@@ -154,7 +153,7 @@ func (r *remote) dial(ctx context.Context) {
 		case <-r.wake:
 		default:
 		}
-		if early := time.Until(r.dialAt); early > 0 {
+		if early := max(time.Until(r.dialAt), time.Until(s.holds[r.key].until)); early > 0 {
 			s.mu.Unlock()
 			r.rest(ctx, early)
 			continue

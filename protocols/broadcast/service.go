@@ -18,11 +18,13 @@ import (
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/broadcast/internal/feed"
 )
 
 const (
 	peeringProtocol protocol.ID = "/foggara/peering/1"
 	laneProtocol    protocol.ID = "/foggara/lane/1"
+	channelProtocol protocol.ID = "/foggara/channel/1"
 )
 
 // Service keeps a peering with every validator of the store's set, and sends
@@ -43,19 +45,26 @@ type Service struct {
 
 	table   atomic.Pointer[table]
 	inboxes *inboxes
-	drops   drops
+	events  feed.Feed[Event]
 
 	// mu guards what follows, and the mutable fields of remotes and peerings. It
 	// is never held across I/O, and a send takes it only after the store has changed.
 	mu          sync.Mutex
-	peerings    uint64 // the last peering number
-	watchers    map[*Watcher]struct{}
-	changed     wait.Change // of a peering, a Watcher or the set
-	duplicateAt time.Time   // when a peer last reported a second instance of this node
-	unlogged    []func()    // lines for the log; the first is being written
+	peerings    uint64          // the last peering number
+	channels    [slots]*Channel // the lanes, which never change, and then the open channels
+	opened      wait.Change     // of the channels
+	changed     wait.Change     // of a peering or the set
+	admit       func(peerstore.Key) bool
+	callers     map[peerstore.Key]time.Time // when keys outside the set last called
+	holds       map[peerstore.Key]hold
+	duplicateAt time.Time // when a peer last reported a second instance of this node
+	unlogged    []func()  // lines for the log; the first is being written
 }
 
-var _ Broadcaster = (*Service)(nil)
+var (
+	_ Broadcaster = (*Service)(nil)
+	_ Receiver    = (*Service)(nil)
+)
 
 // New starts a Service on h, whose key must be the store's node key. It dials
 // validators at the addresses on their cards and in h's peerstore, and protects
@@ -77,19 +86,23 @@ func New(h host.Host, store *peerstore.Store, cfg Config) (*Service, error) {
 		tasks:     tasks.New(context.Background()),
 		dialer:    dial.For(h),
 		verifying: make(chan struct{}, 1),
-		watchers:  map[*Watcher]struct{}{},
+		callers:   map[peerstore.Key]time.Time{},
+		holds:     map[peerstore.Key]hold{},
 	}
-	s.gate = streams.Gate{
-		Tasks: s.tasks, Timeout: handshakeTimeout, PerPeer: maxPeerHandshakes, Strangers: maxStrangerHandshakes,
-		Trusted: func(id peer.ID) bool { return s.table.Load().byPeer[id] != nil },
-	}
-	s.inboxes = newInboxes(cfg, s.tasks.Context().Done())
+	trusted := func(id peer.ID) bool { return s.table.Load().byPeer[id] != nil }
+	s.gate = streams.Gate{Tasks: s.tasks, Timeout: handshakeTimeout, PerPeer: maxPeerHandshakes, Strangers: maxStrangerHandshakes, Trusted: trusted}
+	// A channel's stream keeps its place until this node opens the channel.
+	channels := &streams.Gate{Tasks: s.tasks, Timeout: handshakeTimeout, PerPeer: MaxChannels + maxPeerHandshakes, Strangers: maxStrangerHandshakes, Trusted: trusted}
+	s.inboxes = &inboxes{budget: cfg.Budget}
 	s.table.Store(&table{})
+	s.openLanes()
 	s.notifiee.ConnectedF = s.connected
 	h.Network().Notify(&s.notifiee)
 	h.SetStreamHandler(peeringProtocol, streams.Hello(&s.gate, maxHello, s.answerHello))
 	h.SetStreamHandler(laneProtocol, streams.Hello(&s.gate, maxLaneHello, s.acceptLane))
+	h.SetStreamHandler(channelProtocol, streams.Hello(channels, maxLaneHello, s.acceptChannel))
 	s.tasks.Go(s.followSet)
+	s.tasks.Go(s.renewGuests)
 	return s, nil
 }
 
@@ -102,6 +115,7 @@ func (s *Service) Close() error {
 		s.flush()
 		s.host.RemoveStreamHandler(peeringProtocol)
 		s.host.RemoveStreamHandler(laneProtocol)
+		s.host.RemoveStreamHandler(channelProtocol)
 		s.host.Network().StopNotify(&s.notifiee)
 
 		s.mu.Lock()
@@ -113,6 +127,7 @@ func (s *Service) Close() error {
 		s.mu.Unlock()
 		s.tasks.Stop()
 		s.inboxes.stop()
+		s.events.Close()
 	})
 	return nil
 }
@@ -120,16 +135,16 @@ func (s *Service) Close() error {
 func (s *Service) flush() {
 	ctx, cancel := context.WithTimeout(s.tasks.Context(), s.cfg.FlushTimeout)
 	defer cancel()
-	var flushes sync.WaitGroup
-	for _, r := range s.table.Load().remotes {
-		if p := r.live.Load(); p != nil {
-			for _, w := range p.lanes.writers {
-				// What does not arrive is counted in the peering's Down event.
+	s.eachLive(nil, func(p *peering) {
+		// What does not arrive is counted in the peering's Down event.
+		var flushes sync.WaitGroup
+		for slot := range p.carrier.writers {
+			if w := p.carrier.writers[slot].Load(); w != nil {
 				flushes.Go(func() { _ = w.Flush(ctx) })
 			}
 		}
-	}
-	flushes.Wait()
+		flushes.Wait()
+	})
 }
 
 // connected runs inside libp2p's accept path, so it only leaves a signal.

@@ -26,14 +26,17 @@ const (
 	Reachable
 	// Self is this node's own key.
 	Self
+	// Known means that it has a valid binding or pin, and that this node, which
+	// speaks for no validator, keeps no peering by which to say more.
+	Known
 )
 
 // String returns the state's name in lower case.
 func (s State) String() string {
-	if s > Self {
+	if s > Known {
 		return fmt.Sprintf("state(%d)", uint8(s))
 	}
-	return [...]string{"unknown", "unverified", "unreachable", "reachable", "self"}[s]
+	return [...]string{"unknown", "unverified", "unreachable", "reachable", "self", "known"}[s]
 }
 
 // idleState is the state of a validator that has no live peering.
@@ -58,6 +61,8 @@ type Status struct {
 	Reason string
 	// Leaving is true in the grace period after the key left the set.
 	Leaving bool
+	// Admitted is true, beside Leaving, for a key that [Service.SetAdmit] let in.
+	Admitted bool
 	// RTT is the latest round trip of the live peering's heartbeats.
 	RTT time.Duration
 	// Lanes is indexed by Lane.
@@ -92,29 +97,42 @@ func (s *Service) Validators() []Status {
 	t := s.refresh()
 	var all []Status
 	for _, entry := range t.view.Entries() {
-		status := Status{Key: entry.Key, Name: entry.Name, Peer: entry.Peer, Leaving: entry.Leaving, State: Self}
-		if r := t.remotes[entry.Key]; r != nil {
-			r.describe(&status, entry, t.self)
-		} else if t.self.Err != nil {
-			status.Reason = reasonOf(t.self.Err)
-		}
-		all = append(all, status)
+		all = append(all, t.status(entry))
 	}
 	return all
 }
 
+// Validator returns the status of one key, if [Service.Validators] has it.
+func (s *Service) Validator(key peerstore.Key) (Status, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.refresh()
+	if entry, ok := t.view.Lookup(key); ok {
+		return t.status(entry), true
+	}
+	return Status{}, false
+}
+
+// status needs mu.
+func (t *table) status(entry peerstore.Entry) Status {
+	status := Status{Key: entry.Key, Name: entry.Name, Peer: entry.Peer, Leaving: entry.Leaving, Admitted: entry.Admitted, State: Self}
+	if r := t.remotes[entry.Key]; r != nil {
+		r.describe(&status, entry, t.self)
+	} else if t.self.Err != nil {
+		status.Reason = reasonOf(t.self.Err)
+	}
+	return status
+}
+
 func (r *remote) describe(status *Status, entry peerstore.Entry, self peerstore.Self) {
 	p := r.live.Load()
-	for lane := range tally.Lanes {
-		in, sent, stats := r.sender.lanes[lane].Stats(), r.sent[lane], &status.Lanes[lane]
-		if p != nil {
-			out := p.lanes.writers[lane].Stats()
-			sent = sent.Add(out.Accepted)
-			stats.QueuedMessages, stats.QueuedBytes = int(out.Queued.Items), int(out.Queued.Bytes)
+	for lane, c := range r.s.channels[:tally.Lanes] {
+		stats := &status.Lanes[lane]
+		stats.addSent(r.sent[lane])
+		stats.addQueue(p, c)
+		if in := r.s.inboxes.of(c.mailbox, r.key); in != nil {
+			stats.addInbox(in.Stats())
 		}
-		stats.InboxMessages, stats.InboxBytes = int(in.Waiting.Items), int(in.Waiting.Bytes)
-		stats.SentMessages, stats.SentBytes = sent.Items, sent.Bytes
-		stats.ReceivedMessages, stats.ReceivedBytes = in.Arrived.Items, in.Arrived.Bytes
 	}
 	if p != nil {
 		status.State, status.RTT = Reachable, time.Duration(p.rtt.Load())
@@ -126,8 +144,14 @@ func (r *remote) describe(status *Status, entry peerstore.Entry, self peerstore.
 		status.Reason = entry.Reason
 	case r.s.closing.Load():
 		status.Reason = "this node closed"
+	case self.Err != nil && !entry.Claimed:
+		status.Reason = entry.Reason
+	case self.Key.IsZero():
+		status.State, status.Reason = Known, "this node keeps no peerings, since it is not a validator"
 	case self.Err != nil:
-		status.Reason = "this node keeps no peerings: " + reasonOf(self.Err)
+		status.State, status.Reason = Known, "this node keeps no peerings: "+reasonOf(self.Err)
+	case r.refusal() != nil:
+		status.Reason = fmt.Sprint(r.refusal())
 	case entry.Peer == r.s.host.ID(), r.unclaimed && !entry.Claimed:
 		status.Reason = entry.Reason
 	case !r.target.dial && r.reason == "":
@@ -138,12 +162,12 @@ func (r *remote) describe(status *Status, entry peerstore.Entry, self peerstore.
 }
 
 const (
-	// duplicateMemory outlasts several of a refused instance's attempts.
-	duplicateMemory     = 30 * time.Second
+	// warningTime outlasts several of a refused peer's attempts.
+	warningTime         = 30 * time.Second
 	ownDuplicateWarning = "duplicate: another running node has this node's peer ID, so the two conflict: stop one of them"
 )
 
-func recent(at time.Time) bool { return !at.IsZero() && time.Since(at) < duplicateMemory }
+func recent(at time.Time) bool { return !at.IsZero() && time.Since(at) < warningTime }
 
 // Warnings returns what an operator should act on.
 func (s *Service) Warnings() []string {
@@ -154,6 +178,9 @@ func (s *Service) Warnings() []string {
 		warnings = append(warnings, ownDuplicateWarning)
 	}
 	t := s.refresh()
+	if warning := s.callersWarning(t); warning != "" {
+		warnings = append(warnings, warning)
+	}
 	for _, entry := range t.view.Entries() {
 		if r := t.remotes[entry.Key]; r != nil && recent(r.duplicateAt) {
 			warnings = append(warnings, fmt.Sprintf("duplicate: two running nodes of validator %s conflict over peer ID %s; the older one keeps the peering", entry.Key.Short(), entry.Peer))

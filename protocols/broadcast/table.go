@@ -64,7 +64,7 @@ func (s *Service) refresh() *table {
 			r.retarget(target{}, "it left the validator set")
 		}
 	}
-	s.inboxes.forget(func(key peerstore.Key) bool { return t.remotes[key] == nil })
+	s.inboxes.setSenders(t.remotes)
 
 	_, member := view.Lookup(t.self.Key)
 	t.byPeer = make(map[peer.ID]*remote, len(entries))

@@ -1,5 +1,6 @@
-// Package broadcasttest has a mock Broadcaster for testing an engine without a
-// network. It counts targets as the real one does, and delivers nothing.
+// Package broadcasttest has a mock Broadcaster and Receiver for testing an engine
+// without a network. It counts targets as the real one does, and receives what
+// the test gives it.
 package broadcasttest
 
 import (
@@ -8,19 +9,28 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/broadcast/internal/feed"
 	"github.com/foggara/foggara/protocols/broadcast/internal/tally"
 )
 
-// Mock is a broadcast.Broadcaster that records its calls. It is safe for
-// concurrent use.
+// Mock is a broadcast.Broadcaster that records its calls, and a
+// broadcast.Receiver that the test feeds. It is safe for concurrent use.
 type Mock struct {
 	mu         sync.Mutex
 	reachable  []peerstore.Key // nil: everybody
 	failOn     []peerstore.Key
 	broadcasts []BroadcastCall
 	sends      []SendCall
+
+	peerings map[peerstore.Key]uint64 // the live one of each key, or 0 after Down
+	numbered uint64
+	inbox    [tally.Lanes][]broadcast.Received
+	arrived  wait.Change
+	events   feed.Feed[broadcast.Event]
+	closed   bool
 }
 
 var _ broadcast.Broadcaster = (*Mock)(nil)
@@ -86,14 +96,14 @@ func (m *Mock) SendToValidator(ctx context.Context, target peerstore.Key, msg br
 	return err
 }
 
-// ReachableValidatorCount counts the distinct targets that SetReachable allows.
+// ReachableValidatorCount counts the distinct targets that SetReachable allows, and that are not Down.
 func (m *Mock) ReachableValidatorCount(targets []peerstore.Key) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return tally.Reachable(targets, m.reaches)
+	return tally.Reachable(targets, func(key peerstore.Key) bool { return m.reaches(key) && !m.isDown(key) })
 }
 
-// IsValidatorReachable reports whether SetReachable allows target.
+// IsValidatorReachable reports whether ReachableValidatorCount counts target.
 func (m *Mock) IsValidatorReachable(target peerstore.Key) bool {
 	return m.ReachableValidatorCount([]peerstore.Key{target}) == 1
 }
@@ -126,6 +136,8 @@ func (m *Mock) send(key peerstore.Key) error {
 	switch {
 	case !m.reaches(key):
 		return broadcast.ErrNotFound
+	case m.isDown(key):
+		return broadcast.ErrUnreachable
 	case slices.Contains(m.failOn, key):
 		return broadcast.ErrQueueFull
 	}

@@ -93,7 +93,9 @@ type Hello struct {
 	// How often the sender wants heartbeats.
 	HeartbeatMillis uint32 `protobuf:"varint,7,opt,name=heartbeat_millis,json=heartbeatMillis,proto3" json:"heartbeat_millis,omitempty"`
 	// Set in an answer that refuses; the other fields are then empty.
-	Refusal       *Refusal `protobuf:"bytes,8,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal *Refusal `protobuf:"bytes,8,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// The sender serves /foggara/channel/1.
+	Channels      bool `protobuf:"varint,9,opt,name=channels,proto3" json:"channels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +186,13 @@ func (x *Hello) GetRefusal() *Refusal {
 	return nil
 }
 
+func (x *Hello) GetChannels() bool {
+	if x != nil {
+		return x.Channels
+	}
+	return false
+}
+
 // Refusal says why there will be no peering.
 type Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -253,8 +262,9 @@ type Heartbeat struct {
 	Duplicate bool `protobuf:"varint,5,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	// Ignored. It makes a probe large enough to draw a QUIC stateless reset.
 	Padding []byte `protobuf:"bytes,6,opt,name=padding,proto3" json:"padding,omitempty"`
-	// The sum of received_bytes on the two lanes that the sender reads. A peering
-	// also lives while this grows, since a heartbeat can wait behind messages.
+	// The sum of received_bytes on the lanes and channels that the sender has
+	// read. A peering also lives while this grows, since a heartbeat can wait
+	// behind messages.
 	ReceivedBytes uint64 `protobuf:"varint,7,opt,name=received_bytes,json=receivedBytes,proto3" json:"received_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -395,11 +405,67 @@ func (x *LaneHello) GetLane() uint32 {
 	return 0
 }
 
+// ChannelHello opens /foggara/channel/1. A flow stream follows as on a lane,
+// once the other side has opened the channel.
+type ChannelHello struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in the Hello.
+	Peering uint64 `protobuf:"fixed64,1,opt,name=peering,proto3" json:"peering,omitempty"`
+	// 1 to 64 letters, digits, dots, dashes and underscores.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChannelHello) Reset() {
+	*x = ChannelHello{}
+	mi := &file_protocols_broadcast_internal_pb_broadcast_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChannelHello) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChannelHello) ProtoMessage() {}
+
+func (x *ChannelHello) ProtoReflect() protoreflect.Message {
+	mi := &file_protocols_broadcast_internal_pb_broadcast_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChannelHello.ProtoReflect.Descriptor instead.
+func (*ChannelHello) Descriptor() ([]byte, []int) {
+	return file_protocols_broadcast_internal_pb_broadcast_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ChannelHello) GetPeering() uint64 {
+	if x != nil {
+		return x.Peering
+	}
+	return 0
+}
+
+func (x *ChannelHello) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 var File_protocols_broadcast_internal_pb_broadcast_proto protoreflect.FileDescriptor
 
 const file_protocols_broadcast_internal_pb_broadcast_proto_rawDesc = "" +
 	"\n" +
-	"/protocols/broadcast/internal/pb/broadcast.proto\x12\x14foggara.broadcast.v1\"\x97\x02\n" +
+	"/protocols/broadcast/internal/pb/broadcast.proto\x12\x14foggara.broadcast.v1\"\xb3\x02\n" +
 	"\x05Hello\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x1a\n" +
 	"\bversions\x18\x02 \x03(\rR\bversions\x12\x12\n" +
@@ -408,7 +474,8 @@ const file_protocols_broadcast_internal_pb_broadcast_proto_rawDesc = "" +
 	"\apeering\x18\x05 \x01(\x06R\apeering\x12*\n" +
 	"\x11max_message_bytes\x18\x06 \x01(\rR\x0fmaxMessageBytes\x12)\n" +
 	"\x10heartbeat_millis\x18\a \x01(\rR\x0fheartbeatMillis\x127\n" +
-	"\arefusal\x18\b \x01(\v2\x1d.foggara.broadcast.v1.RefusalR\arefusal\"\x9d\x01\n" +
+	"\arefusal\x18\b \x01(\v2\x1d.foggara.broadcast.v1.RefusalR\arefusal\x12\x1a\n" +
+	"\bchannels\x18\t \x01(\bR\bchannels\"\x9d\x01\n" +
 	"\aRefusal\x126\n" +
 	"\x04code\x18\x01 \x01(\x0e2\".foggara.broadcast.v1.Refusal.CodeR\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"B\n" +
@@ -426,7 +493,10 @@ const file_protocols_broadcast_internal_pb_broadcast_proto_rawDesc = "" +
 	"\x0ereceived_bytes\x18\a \x01(\x04R\rreceivedBytes\"9\n" +
 	"\tLaneHello\x12\x18\n" +
 	"\apeering\x18\x01 \x01(\x06R\apeering\x12\x12\n" +
-	"\x04lane\x18\x02 \x01(\rR\x04laneB<Z:github.com/foggara/foggara/protocols/broadcast/internal/pbb\x06proto3"
+	"\x04lane\x18\x02 \x01(\rR\x04lane\"<\n" +
+	"\fChannelHello\x12\x18\n" +
+	"\apeering\x18\x01 \x01(\x06R\apeering\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04nameB<Z:github.com/foggara/foggara/protocols/broadcast/internal/pbb\x06proto3"
 
 var (
 	file_protocols_broadcast_internal_pb_broadcast_proto_rawDescOnce sync.Once
@@ -441,13 +511,14 @@ func file_protocols_broadcast_internal_pb_broadcast_proto_rawDescGZIP() []byte {
 }
 
 var file_protocols_broadcast_internal_pb_broadcast_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_protocols_broadcast_internal_pb_broadcast_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_protocols_broadcast_internal_pb_broadcast_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_protocols_broadcast_internal_pb_broadcast_proto_goTypes = []any{
-	(Refusal_Code)(0), // 0: foggara.broadcast.v1.Refusal.Code
-	(*Hello)(nil),     // 1: foggara.broadcast.v1.Hello
-	(*Refusal)(nil),   // 2: foggara.broadcast.v1.Refusal
-	(*Heartbeat)(nil), // 3: foggara.broadcast.v1.Heartbeat
-	(*LaneHello)(nil), // 4: foggara.broadcast.v1.LaneHello
+	(Refusal_Code)(0),    // 0: foggara.broadcast.v1.Refusal.Code
+	(*Hello)(nil),        // 1: foggara.broadcast.v1.Hello
+	(*Refusal)(nil),      // 2: foggara.broadcast.v1.Refusal
+	(*Heartbeat)(nil),    // 3: foggara.broadcast.v1.Heartbeat
+	(*LaneHello)(nil),    // 4: foggara.broadcast.v1.LaneHello
+	(*ChannelHello)(nil), // 5: foggara.broadcast.v1.ChannelHello
 }
 var file_protocols_broadcast_internal_pb_broadcast_proto_depIdxs = []int32{
 	2, // 0: foggara.broadcast.v1.Hello.refusal:type_name -> foggara.broadcast.v1.Refusal
@@ -470,7 +541,7 @@ func file_protocols_broadcast_internal_pb_broadcast_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_protocols_broadcast_internal_pb_broadcast_proto_rawDesc), len(file_protocols_broadcast_internal_pb_broadcast_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

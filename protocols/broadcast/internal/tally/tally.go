@@ -22,9 +22,9 @@ var (
 	ErrTooLarge    = errors.New("message too large")
 	ErrUnknownLane = errors.New("unknown lane")
 	ErrSelf        = errors.New("that is this node's own key: a node does not send to itself")
-	ErrNotFound    = errors.New("not in the validator set, or no binding is known: see foggara validators")
-	ErrUnverified  = errors.New("validator is not verified: foggara validators gives the reason")
-	ErrUnreachable = errors.New("validator is unreachable: foggara validators gives the reason")
+	ErrNotFound    = errors.New("not in the validator set, or no binding is known")
+	ErrUnverified  = errors.New("validator is not verified: its status gives the reason")
+	ErrUnreachable = errors.New("validator is unreachable: its status gives the reason")
 	ErrQueueFull   = errors.New("the queue to this validator is full: it is not reading, so try again later")
 )
 
