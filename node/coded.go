@@ -7,6 +7,7 @@ func (n *Node) Coded() *coded.Service { return n.coded }
 
 func (n *Node) startCoded() (err error) {
 	or(&n.cfg.Coded.Pacer, n.cfg.Broadcast.Pacer)
+	or(&n.cfg.Coded.Budget, n.cfg.Broadcast.Budget)
 	if n.coded, err = coded.New(n.host, n.identity, n.broadcaster, n.cfg.Coded); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
+	"github.com/foggara/foggara/protocols/flow"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -73,10 +74,15 @@ type Config struct {
 	// RetainBytes is the size limit of each of the network's logs that sets none.
 	RetainBytes uint64
 
+	// Memory bounds queues, inboxes and log stores together, in bytes: at least
+	// flow.MinMemory, and by default flow.DefaultMemory.
+	Memory int
+	// Admit lets in validators from outside the set; see broadcast.Service.SetAdmit.
+	Admit func(peerstore.Key) bool
 	// Grace is how long a key that leaves the validator set still counts.
 	Grace time.Duration
 	// Broadcast, Heads and Cascade tune the protocols. The node sets Network and
-	// Dir in them, and fills in the pacer, discovery and peer filters if nil.
+	// Dir in them, and fills in the pacer, budget, discovery and peer filters if nil.
 	Broadcast broadcast.Config
 	Heads     heads.ServiceConfig
 	Cascade   cascade.Config
@@ -109,6 +115,8 @@ func (c *Config) check() error {
 		return errors.New("a node speaks for one validator: set only one of Binding, Signer and Pinned")
 	case c.Control && c.Home == "":
 		return errors.New("the control socket lives in the home: set Home, or turn Control off")
+	case c.Memory != 0 && c.Memory < flow.MinMemory:
+		return fmt.Errorf("Config.Memory is %d bytes: set %d or more, or 0 for the default", c.Memory, flow.MinMemory)
 	case c.MaxPeers < 0:
 		return fmt.Errorf("MaxPeers is %d: set 1 or more, or 0 for the default", c.MaxPeers)
 	}

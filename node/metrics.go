@@ -5,6 +5,7 @@ import (
 
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/flow"
 )
 
 // Metrics returns the node's Prometheus metrics, for an application's own
@@ -24,6 +25,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	c.collectValidators(s)
 	c.collectCoded(s)
 	c.collectDirect(s)
+	c.collectChannels(s)
 	c.collectHeads(s)
 	for _, l := range c.node.logs.Logs() {
 		collectLog(s.with("log", l.Name()), l.Status())
@@ -36,6 +38,14 @@ func (c collector) collectNode(s series) {
 	s.gauge("peers", "Connected peers.", float64(len(n.host.Network().Peers())))
 	s.gauge("members", "Connected peers that are on this network.", float64(len(n.membership.Members())))
 	s.gauge("warnings", "Warnings that foggara status shows.", float64(len(n.Warnings())))
+
+	budget := n.cfg.Broadcast.Budget
+	s.gauge("memory_limit_bytes", "The memory setting.", float64(budget.Limit()))
+	for _, pool := range []flow.Pool{flow.Inboxes, flow.Queues, flow.Stores} {
+		s := s.with("pool", pool.String())
+		s.gauge("memory_pool_bytes", "One pool's part of the memory setting.", float64(budget.Size(pool)))
+		s.gauge("memory_used_bytes", "What a pool holds, or has promised to senders.", float64(budget.Used(pool)))
+	}
 
 	stats := n.limits.Stats()
 	for what, count := range map[string]uint64{"handshake": stats.RefusedHandshakes, "stream": stats.RefusedStreams, "peer": stats.Evicted} {
@@ -61,6 +71,7 @@ func (c collector) collectValidators(s series) {
 	if c.node.identity.View().Self().Key.IsZero() {
 		return
 	}
+	s.gauge("validators_reachable_weight_ratio", "The share of the set's weight with a live peering, and this node's own.", b.Weight().Share())
 	seen := map[string]bool{}
 	for _, v := range b.Validators() {
 		// Whole keys run to kilobytes, and two equal label sets would fail the scrape.
@@ -81,16 +92,30 @@ func collectPeering(s series, v broadcast.Status) {
 		s.gauge("validator_rtt_seconds", "Round-trip time of the peering's heartbeats.", v.RTT.Seconds())
 	}
 	for lane, l := range v.Lanes {
-		s := s.with("lane", broadcast.Lane(lane).String())
-		s.gauge("queue_messages", "Messages waiting to be sent.", float64(l.QueuedMessages))
-		s.gauge("queue_bytes", "Bytes waiting to be sent.", float64(l.QueuedBytes))
-		s.gauge("inbox_messages", "Messages waiting for the application.", float64(l.InboxMessages))
-		s.gauge("inbox_bytes", "Bytes waiting for the application.", float64(l.InboxBytes))
-		s.counter("sent_messages_total", "Messages sent.", l.SentMessages)
-		s.counter("sent_bytes_total", "Payload bytes sent.", l.SentBytes)
-		s.counter("received_messages_total", "Messages received.", l.ReceivedMessages)
-		s.counter("received_bytes_total", "Payload bytes received.", l.ReceivedBytes)
+		collectTraffic(s.with("lane", broadcast.Lane(lane).String()), "", l)
 	}
+}
+
+// collectChannels sums the validators, whose number would multiply that of the channels.
+func (c collector) collectChannels(s series) {
+	for _, channel := range c.node.broadcaster.Channels() {
+		s, stats := s.with("channel", channel.Name()), channel.Stats()
+		collectTraffic(s, "channel_", stats.LaneStats)
+		for reason, count := range stats.Drops {
+			s.with("reason", reason.String()).counter("channel_dropped_total", "Messages that were refused or lost.", count)
+		}
+	}
+}
+
+func collectTraffic(s series, prefix string, l broadcast.LaneStats) {
+	s.gauge(prefix+"queue_messages", "Messages waiting to be sent.", float64(l.QueuedMessages))
+	s.gauge(prefix+"queue_bytes", "Bytes waiting to be sent.", float64(l.QueuedBytes))
+	s.gauge(prefix+"inbox_messages", "Messages waiting for the application.", float64(l.InboxMessages))
+	s.gauge(prefix+"inbox_bytes", "Bytes waiting for the application.", float64(l.InboxBytes))
+	s.counter(prefix+"sent_messages_total", "Messages sent.", l.SentMessages)
+	s.counter(prefix+"sent_bytes_total", "Payload bytes sent.", l.SentBytes)
+	s.counter(prefix+"received_messages_total", "Messages received.", l.ReceivedMessages)
+	s.counter(prefix+"received_bytes_total", "Payload bytes received.", l.ReceivedBytes)
 }
 
 func (c collector) collectHeads(s series) {

@@ -63,6 +63,8 @@ func TestMetricsAndReadiness(t *testing.T) {
 	require.NoError(t, a.SetBinding(expiring))
 	_, err := a.Broadcaster().BroadcastToValidators(t.Context(), broadcast.Message{Payload: []byte("vote")}, a.Broadcaster().Targets())
 	require.NoError(t, err)
+	_, err = a.Broadcaster().OpenChannel(broadcast.ChannelConfig{Name: "votes"})
+	require.NoError(t, err)
 	blocks, err := a.Logs().Log("blocks")
 	require.NoError(t, err)
 	_, err = blocks.Append(t.Context(), []byte("one"), []byte("two"))

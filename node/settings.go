@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/foggara/foggara/internal/size"
 	"github.com/foggara/foggara/internal/text"
 	"github.com/foggara/foggara/internal/tomlfile"
 	"github.com/foggara/foggara/peerstore"
@@ -42,6 +43,7 @@ func (s *settings) table() []setting {
 		listSetting("listen", &s.Listen, parseListenAddr),
 		listSetting("announce", &s.Announce, parseAnnounceAddr),
 		listSetting("bootstrap", &s.Bootstrap, parseBootstrapAddr),
+		sizeSetting("memory", &s.Memory, flow.DefaultMemory),
 
 		countSetting("peers.max", &s.MaxPeers, DefaultMaxPeers, 1, maxCount),
 		listSetting("peers.trusted", &s.Trusted, parsePeerID),
@@ -92,6 +94,9 @@ func (s *settings) checkTogether(v *values) {
 	v.check("messages.timeout", atLeast("messages.timeout", s.Broadcast.Timeout, 3*max(s.Broadcast.Heartbeat, minHeartbeat)))
 	if s.Coded.MaxPayload > coded.PayloadLimit {
 		v.check("coded.max_payload", errors.New(`coded.max_payload is too large: write at most "128MiB"`))
+	}
+	if s.Memory != 0 && s.Memory < flow.MinMemory {
+		v.check("memory", fmt.Errorf("memory is too small: write %q or more", size.Format(flow.MinMemory)))
 	}
 	if s.ControlTCP != "" && s.tokenFile == "" {
 		v.check("control.listen", errors.New("whoever reaches the control API speaks as this node: add token_file, a file with a long random token"))

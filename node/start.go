@@ -137,6 +137,7 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 	or(&n.cfg.Broadcast.Pacer, n.cfg.Cascade.Pacer)
 	or(&n.cfg.Broadcast.Pacer, flow.NewPacer())
 	or(&n.cfg.Cascade.Pacer, n.cfg.Broadcast.Pacer)
+	or(&n.cfg.Broadcast.Budget, flow.NewBudget(n.cfg.Memory))
 	for _, start := range []func() error{n.startDHT, n.startHeads, n.startLogs, n.startDirect} {
 		if err := start(); err != nil {
 			return err
@@ -146,6 +147,7 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 		return err
 	}
 	n.onClose(n.broadcaster.Close)
+	n.broadcaster.SetAdmit(n.cfg.Admit)
 	return n.startCoded()
 }
 

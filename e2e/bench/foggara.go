@@ -27,6 +27,8 @@ type cluster struct {
 	keys  []peerstore.Key
 	// allocate gives each payload memory of its own, in place of a reused buffer.
 	allocate bool
+	// channels, if set, has for each node the channel that takes the place of the lanes.
+	channels []*broadcast.Channel
 }
 
 // newCluster starts the nodes, unconnected. A node's validator set is itself and
@@ -115,7 +117,11 @@ func (c *cluster) missing() string {
 
 // receive hands one node's messages to handle until the trial ends.
 func (c *cluster) receive(ctx context.Context, e *env, to int, handle func(broadcast.Received), lanes ...broadcast.Lane) error {
-	consumer, err := c.nodes[to].Broadcaster().Consume(lanes...)
+	consume := func() (*broadcast.Consumer, error) { return c.nodes[to].Broadcaster().Consume(lanes...) }
+	if c.channels != nil {
+		consume = c.channels[to].Consume
+	}
+	consumer, err := consume()
 	if err != nil {
 		return err
 	}
@@ -142,9 +148,13 @@ func (c *cluster) receive(ctx context.Context, e *env, to int, handle func(broad
 
 // broadcast fails unless msg was queued for every target.
 func (c *cluster) broadcast(ctx context.Context, from int, msg broadcast.Message, targets []peerstore.Key) error {
-	res, err := c.nodes[from].Broadcaster().BroadcastToValidators(ctx, msg, targets)
+	on := c.nodes[from].Broadcaster().Lane(msg.Lane)
+	if c.channels != nil {
+		on = c.channels[from]
+	}
+	res, err := on.Broadcast(ctx, msg.Payload, targets)
 	if err == nil && res.Delivered != len(targets) {
-		err = fmt.Errorf("a broadcast to %d failed for %d and skipped %d; drops: %v", len(targets), res.Failed, res.Skipped, c.nodes[from].Broadcaster().Stats().Drops)
+		err = fmt.Errorf("a broadcast to %d failed for %d and skipped %d; drops: %v", len(targets), res.Failed, res.Skipped, on.Stats().Drops)
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -183,19 +184,40 @@ func (s *Service) acceptChannel(ctx context.Context, stream *streams.Stream, hel
 		return errNoPeering
 	}
 	defer p.tasks.Exit()
-	var c *Channel
-	s.mu.Lock()
-	err := s.opened.Until(p.tasks.Context(), &s.mu, func() bool {
-		c = s.named(hello.Name)
-		return c != nil && !c.closing.Load()
-	})
-	s.mu.Unlock()
-	if err != nil {
-		return err
+	c := s.Channel(hello.Name)
+	if c == nil || c.closing.Load() {
+		if c = s.awaitChannel(p.tasks.Context(), hello.Name, stream); c == nil {
+			return errors.New("the stream of a channel that is not open has ended")
+		}
 	}
 	p.closeReader(c) // the peer has closed the channel, and opened it again
 	stream.Allow(handshakeTimeout)
 	return p.read(c, stream)
+}
+
+// awaitChannel returns nil if ctx ends, or the stream ends or brings a byte. It
+// is read meanwhile, or a peer could fill the transport's buffers and leave them full.
+func (s *Service) awaitChannel(ctx context.Context, name string, stream *streams.Stream) (c *Channel) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	_ = stream.SetDeadline(time.Time{})
+	read := make(chan error, 1)
+	go func() {
+		_, err := stream.Read(make([]byte, 1))
+		read <- err
+		cancel()
+	}()
+	s.mu.Lock()
+	err := s.opened.Until(ctx, &s.mu, func() bool {
+		c = s.named(name)
+		return c != nil && !c.closing.Load()
+	})
+	s.mu.Unlock()
+	stream.Allow(0)
+	if interrupted, ok := errors.AsType[net.Error](<-read); err != nil || !ok || !interrupted.Timeout() {
+		return nil
+	}
+	return c
 }
 
 var errNoPeering = errors.New("no peering waits for this stream")

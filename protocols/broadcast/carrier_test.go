@@ -3,12 +3,14 @@ package broadcast
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
 )
@@ -99,6 +101,26 @@ func TestAGapOnAChannelAlwaysComesWithANewPeering(t *testing.T) {
 				require.True(t, numberOf(got) == previous+1 || numberOf(got) > previous && got.Peering != last.Peering, "seed %d: %d after %d", seed, numberOf(got), previous)
 				last, previous = got, numberOf(got)
 			}
+		})
+	}
+}
+
+func TestAStreamThatWaitsForItsChannelMayBringNothing(t *testing.T) {
+	for transport := range transports {
+		t.Run(transport, func(t *testing.T) {
+			c := onLoopback(t, transport, 2, Config{Timeout: time.Minute})
+			a, b := c.mesh()[0], c.members[1]
+			require.NoError(t, c.open(a, ChannelConfig{Name: "late"}).Send(t.Context(), b.key, number(7, 4)))
+			p := a.current().remotes[b.key].live.Load()
+			stream, err := streams.Open(t.Context(), p.conn, channelProtocol, time.Minute, &pb.ChannelHello{Peering: p.id, Name: "none"})
+			require.NoError(t, err)
+			_, _ = stream.Write([]byte("early"))
+			_, err = stream.Read(make([]byte, 1))
+			require.ErrorIs(t, stream.End(err), network.ErrReset)
+			hosttest.Eventually(t, time.Minute, "the honest stream waits", func() bool {
+				return slices.ContainsFunc(ownStreams(b), func(s network.Stream) bool { return s.Protocol() == channelProtocol })
+			})
+			require.Equal(t, 7, c.take(c.open(b, ChannelConfig{Name: "late"})))
 		})
 	}
 }

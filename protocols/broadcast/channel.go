@@ -53,13 +53,12 @@ type ChannelConfig struct {
 	QueueMessages, QueueBytes, InboxBytes, RateLimit int
 }
 
-func (c ChannelConfig) withDefaults(d Config) (ChannelConfig, error) {
+// Check returns the error that OpenChannel would give for c's own fields.
+func (c ChannelConfig) Check() error {
 	var fault string
 	switch {
 	case !channelName.MatchString(c.Name):
 		fault = "its name must be 1 to 64 letters, digits, dots, dashes and underscores"
-	case c.Lane >= tally.Lanes:
-		return c, tally.Check(context.Background(), uint8(c.Lane), 0)
 	case min(c.Weight, c.MaxMessageSize, c.QueueMessages, c.QueueBytes, c.InboxBytes, c.RateLimit) < 0:
 		fault = "a setting is negative: use 0 for its default"
 	case c.Weight > maxWeight:
@@ -67,12 +66,16 @@ func (c ChannelConfig) withDefaults(d Config) (ChannelConfig, error) {
 	case c.MaxMessageSize > MaxChannelMessageSize:
 		fault = fmt.Sprintf("its largest message is %d bytes, and the most is %d (128 MiB)", c.MaxMessageSize, MaxChannelMessageSize)
 	default:
-		return ChannelConfig{
-			c.Name, c.Lane, cmp.Or(c.Weight, 1), cmp.Or(c.MaxMessageSize, MaxMessageSize),
-			cmp.Or(c.QueueMessages, d.QueueMessages), cmp.Or(c.QueueBytes, d.QueueBytes), cmp.Or(c.InboxBytes, d.InboxBytes), cmp.Or(c.RateLimit, d.RateLimit),
-		}, nil
+		return tally.Check(context.Background(), uint8(c.Lane), 0)
 	}
-	return c, fmt.Errorf("%w %.64q: %s", ErrInvalidChannel, c.Name, fault)
+	return fmt.Errorf("%w %.64q: %s", ErrInvalidChannel, c.Name, fault)
+}
+
+func (c ChannelConfig) withDefaults(d Config) ChannelConfig {
+	c.Weight, c.MaxMessageSize = cmp.Or(c.Weight, 1), cmp.Or(c.MaxMessageSize, MaxMessageSize)
+	c.QueueMessages, c.QueueBytes = cmp.Or(c.QueueMessages, d.QueueMessages), cmp.Or(c.QueueBytes, d.QueueBytes)
+	c.InboxBytes, c.RateLimit = cmp.Or(c.InboxBytes, d.InboxBytes), cmp.Or(c.RateLimit, d.RateLimit)
+	return c
 }
 
 // Channel is a named sequence of messages to and from each validator, with the
@@ -95,10 +98,10 @@ func (c *Channel) isLane() bool { return c.slot < tally.Lanes }
 // OpenChannel opens a channel on this node. What a peer sent on it before has
 // waited at that peer, and arrives now. It costs no stream until it is used.
 func (s *Service) OpenChannel(cfg ChannelConfig) (*Channel, error) {
-	cfg, err := cfg.withDefaults(s.cfg)
-	if err != nil {
+	if err := cfg.Check(); err != nil {
 		return nil, err
 	}
+	cfg = cfg.withDefaults(s.cfg)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	slot := slices.Index(s.channels[:], nil)
@@ -120,7 +123,7 @@ func (s *Service) OpenChannel(cfg ChannelConfig) (*Channel, error) {
 func (s *Service) openLanes() {
 	var urgent *mailbox
 	for lane := range Lane(tally.Lanes) {
-		cfg, _ := ChannelConfig{Name: lane.String(), Lane: lane}.withDefaults(s.cfg)
+		cfg := ChannelConfig{Name: lane.String(), Lane: lane}.withDefaults(s.cfg)
 		s.channels[lane] = &Channel{s: s, cfg: cfg, slot: int(lane), mailbox: s.inboxes.open(cfg, urgent, maps.Keys(s.table.Load().remotes))}
 		urgent = s.channels[Urgent].mailbox
 	}

@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Lane is an ordered channel between two validators.
+// Lane is an ordered sequence of messages between two validators.
 type Lane int32
 
 const (
@@ -131,7 +131,10 @@ type OutgoingMessage struct {
 	// The lane to send on.
 	Lane Lane `protobuf:"varint,2,opt,name=lane,proto3,enum=foggara.v1.Lane" json:"lane,omitempty"`
 	// The targets. None means the whole set.
-	To            []string `protobuf:"bytes,3,rep,name=to,proto3" json:"to,omitempty"`
+	To []string `protobuf:"bytes,3,rep,name=to,proto3" json:"to,omitempty"`
+	// The channel to send on, in place of a lane. One that is not open is opened on
+	// lane, with the default settings.
+	Channel       string `protobuf:"bytes,4,opt,name=channel,proto3" json:"channel,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -185,6 +188,13 @@ func (x *OutgoingMessage) GetTo() []string {
 		return x.To
 	}
 	return nil
+}
+
+func (x *OutgoingMessage) GetChannel() string {
+	if x != nil {
+		return x.Channel
+	}
+	return ""
 }
 
 type BroadcastRequest struct {
@@ -322,7 +332,11 @@ type SendRequest struct {
 	// From 0 bytes to 16 MiB.
 	Payload []byte `protobuf:"bytes,2,opt,name=payload,proto3" json:"payload,omitempty"`
 	// The lane to send on.
-	Lane          Lane `protobuf:"varint,3,opt,name=lane,proto3,enum=foggara.v1.Lane" json:"lane,omitempty"`
+	Lane Lane `protobuf:"varint,3,opt,name=lane,proto3,enum=foggara.v1.Lane" json:"lane,omitempty"`
+	// As in OutgoingMessage.
+	Channel string `protobuf:"bytes,4,opt,name=channel,proto3" json:"channel,omitempty"`
+	// Wait for room if the queue is full.
+	Wait          bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,10 +392,26 @@ func (x *SendRequest) GetLane() Lane {
 	return Lane_LANE_URGENT
 }
 
+func (x *SendRequest) GetChannel() string {
+	if x != nil {
+		return x.Channel
+	}
+	return ""
+}
+
+func (x *SendRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
 type SendResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The key of the validator that the message is queued for.
-	To            string `protobuf:"bytes,1,opt,name=to,proto3" json:"to,omitempty"`
+	To string `protobuf:"bytes,1,opt,name=to,proto3" json:"to,omitempty"`
+	// The lane that it is sent on.
+	Lane          Lane `protobuf:"varint,2,opt,name=lane,proto3,enum=foggara.v1.Lane" json:"lane,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -423,15 +453,26 @@ func (x *SendResponse) GetTo() string {
 	return ""
 }
 
+func (x *SendResponse) GetLane() Lane {
+	if x != nil {
+		return x.Lane
+	}
+	return Lane_LANE_URGENT
+}
+
 type ReceiveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The lanes to take from. None means both.
 	Lanes []Lane `protobuf:"varint,1,rep,packed,name=lanes,proto3,enum=foggara.v1.Lane" json:"lanes,omitempty"`
 	// The most messages to take. 0 means 1, and more than 1,024 means 1,024.
+	// It takes no more once they have 16 MiB.
 	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	// How long to wait for the first message before answering with none. Unset
 	// means no limit. Unlike a deadline on the call, it cannot lose a message.
-	Wait          *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	// The channel to take from, in place of the lanes. One that is not open is
+	// opened with the default settings: on the bulk lane if lanes names that.
+	Channel       string `protobuf:"bytes,4,opt,name=channel,proto3" json:"channel,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -487,12 +528,25 @@ func (x *ReceiveRequest) GetWait() *durationpb.Duration {
 	return nil
 }
 
+func (x *ReceiveRequest) GetChannel() string {
+	if x != nil {
+		return x.Channel
+	}
+	return ""
+}
+
 type ReceiveStreamRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The lanes to hold. None means both. Only the first request may set it.
 	Lanes []Lane `protobuf:"varint,1,rep,packed,name=lanes,proto3,enum=foggara.v1.Lane" json:"lanes,omitempty"`
 	// How many more messages the daemon may take for this stream. Credits add up.
-	Credit        uint64 `protobuf:"varint,2,opt,name=credit,proto3" json:"credit,omitempty"`
+	Credit uint64 `protobuf:"varint,2,opt,name=credit,proto3" json:"credit,omitempty"`
+	// As in ReceiveRequest. Only the first request may set it.
+	Channel string `protobuf:"bytes,3,opt,name=channel,proto3" json:"channel,omitempty"`
+	// Give each peering's Up and Down in order with its messages; each takes a credit.
+	// Unread messages of peerings that have ended before are dropped. Only the first
+	// request may set it.
+	Events        bool `protobuf:"varint,4,opt,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -539,6 +593,20 @@ func (x *ReceiveStreamRequest) GetCredit() uint64 {
 		return x.Credit
 	}
 	return 0
+}
+
+func (x *ReceiveStreamRequest) GetChannel() string {
+	if x != nil {
+		return x.Channel
+	}
+	return ""
+}
+
+func (x *ReceiveStreamRequest) GetEvents() bool {
+	if x != nil {
+		return x.Events
+	}
+	return false
 }
 
 type ReceiveResponse struct {
@@ -599,7 +667,11 @@ type IncomingMessage struct {
 	// messages can lie only where this number changes.
 	Peering uint64 `protobuf:"varint,4,opt,name=peering,proto3" json:"peering,omitempty"`
 	// The sender's name in the set, or empty.
-	FromName      string `protobuf:"bytes,5,opt,name=from_name,json=fromName,proto3" json:"from_name,omitempty"`
+	FromName string `protobuf:"bytes,5,opt,name=from_name,json=fromName,proto3" json:"from_name,omitempty"`
+	// The channel that it came on, or empty for a lane.
+	Channel string `protobuf:"bytes,6,opt,name=channel,proto3" json:"channel,omitempty"`
+	// Set if this is no message but an event, on a stream that asked for them.
+	Event         *PeeringEvent `protobuf:"bytes,7,opt,name=event,proto3" json:"event,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -667,6 +739,20 @@ func (x *IncomingMessage) GetFromName() string {
 		return x.FromName
 	}
 	return ""
+}
+
+func (x *IncomingMessage) GetChannel() string {
+	if x != nil {
+		return x.Channel
+	}
+	return ""
+}
+
+func (x *IncomingMessage) GetEvent() *PeeringEvent {
+	if x != nil {
+		return x.Event
+	}
+	return nil
 }
 
 type WatchPeeringsRequest struct {
@@ -796,16 +882,658 @@ func (x *PeeringEvent) GetReason() string {
 	return ""
 }
 
+// ChannelConfig describes a channel. A zero takes its default.
+type ChannelConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 to 64 letters, digits, dots, dashes and underscores.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Urgent messages leave at once, and bulk ones at the pace of the path.
+	Lane Lane `protobuf:"varint,2,opt,name=lane,proto3,enum=foggara.v1.Lane" json:"lane,omitempty"`
+	// A bulk channel's part of a busy connection, from 1 to 1,000.
+	Weight uint32 `protobuf:"varint,3,opt,name=weight,proto3" json:"weight,omitempty"`
+	// The size of its largest payload: 16 MiB by default, and at most 128 MiB.
+	MaxMessageBytes uint64 `protobuf:"varint,4,opt,name=max_message_bytes,json=maxMessageBytes,proto3" json:"max_message_bytes,omitempty"`
+	// As the setting messages.queue_messages, which is its default.
+	QueueMessages uint64 `protobuf:"varint,5,opt,name=queue_messages,json=queueMessages,proto3" json:"queue_messages,omitempty"`
+	// As the setting messages.queue_bytes.
+	QueueBytes uint64 `protobuf:"varint,6,opt,name=queue_bytes,json=queueBytes,proto3" json:"queue_bytes,omitempty"`
+	// As the setting messages.inbox_bytes.
+	InboxBytes uint64 `protobuf:"varint,7,opt,name=inbox_bytes,json=inboxBytes,proto3" json:"inbox_bytes,omitempty"`
+	// As the setting messages.rate_limit.
+	RateLimit     uint64 `protobuf:"varint,8,opt,name=rate_limit,json=rateLimit,proto3" json:"rate_limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChannelConfig) Reset() {
+	*x = ChannelConfig{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChannelConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChannelConfig) ProtoMessage() {}
+
+func (x *ChannelConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChannelConfig.ProtoReflect.Descriptor instead.
+func (*ChannelConfig) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ChannelConfig) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ChannelConfig) GetLane() Lane {
+	if x != nil {
+		return x.Lane
+	}
+	return Lane_LANE_URGENT
+}
+
+func (x *ChannelConfig) GetWeight() uint32 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *ChannelConfig) GetMaxMessageBytes() uint64 {
+	if x != nil {
+		return x.MaxMessageBytes
+	}
+	return 0
+}
+
+func (x *ChannelConfig) GetQueueMessages() uint64 {
+	if x != nil {
+		return x.QueueMessages
+	}
+	return 0
+}
+
+func (x *ChannelConfig) GetQueueBytes() uint64 {
+	if x != nil {
+		return x.QueueBytes
+	}
+	return 0
+}
+
+func (x *ChannelConfig) GetInboxBytes() uint64 {
+	if x != nil {
+		return x.InboxBytes
+	}
+	return 0
+}
+
+func (x *ChannelConfig) GetRateLimit() uint64 {
+	if x != nil {
+		return x.RateLimit
+	}
+	return 0
+}
+
+type OpenChannelRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The channel to open.
+	Channel       *ChannelConfig `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenChannelRequest) Reset() {
+	*x = OpenChannelRequest{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenChannelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenChannelRequest) ProtoMessage() {}
+
+func (x *OpenChannelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenChannelRequest.ProtoReflect.Descriptor instead.
+func (*OpenChannelRequest) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *OpenChannelRequest) GetChannel() *ChannelConfig {
+	if x != nil {
+		return x.Channel
+	}
+	return nil
+}
+
+type OpenChannelResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its settings, with the defaults filled in.
+	Channel       *ChannelConfig `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenChannelResponse) Reset() {
+	*x = OpenChannelResponse{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenChannelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenChannelResponse) ProtoMessage() {}
+
+func (x *OpenChannelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenChannelResponse.ProtoReflect.Descriptor instead.
+func (*OpenChannelResponse) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *OpenChannelResponse) GetChannel() *ChannelConfig {
+	if x != nil {
+		return x.Channel
+	}
+	return nil
+}
+
+type CloseChannelRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The channel's name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseChannelRequest) Reset() {
+	*x = CloseChannelRequest{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseChannelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseChannelRequest) ProtoMessage() {}
+
+func (x *CloseChannelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseChannelRequest.ProtoReflect.Descriptor instead.
+func (*CloseChannelRequest) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *CloseChannelRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type CloseChannelResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseChannelResponse) Reset() {
+	*x = CloseChannelResponse{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseChannelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseChannelResponse) ProtoMessage() {}
+
+func (x *CloseChannelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseChannelResponse.ProtoReflect.Descriptor instead.
+func (*CloseChannelResponse) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{15}
+}
+
+type ListChannelsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChannelsRequest) Reset() {
+	*x = ListChannelsRequest{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChannelsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChannelsRequest) ProtoMessage() {}
+
+func (x *ListChannelsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChannelsRequest.ProtoReflect.Descriptor instead.
+func (*ListChannelsRequest) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{16}
+}
+
+type ListChannelsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Sorted by name.
+	Channels      []*ChannelStatus `protobuf:"bytes,1,rep,name=channels,proto3" json:"channels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChannelsResponse) Reset() {
+	*x = ListChannelsResponse{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChannelsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChannelsResponse) ProtoMessage() {}
+
+func (x *ListChannelsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChannelsResponse.ProtoReflect.Descriptor instead.
+func (*ListChannelsResponse) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListChannelsResponse) GetChannels() []*ChannelStatus {
+	if x != nil {
+		return x.Channels
+	}
+	return nil
+}
+
+// ChannelStatus counts a channel's messages, with all validators together.
+type ChannelStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its settings.
+	Channel *ChannelConfig `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
+	// Those that wait to be sent.
+	Queued uint64 `protobuf:"varint,2,opt,name=queued,proto3" json:"queued,omitempty"`
+	// Those that wait to be received.
+	Unread uint64 `protobuf:"varint,3,opt,name=unread,proto3" json:"unread,omitempty"`
+	// Those accepted since it was opened.
+	Sent uint64 `protobuf:"varint,4,opt,name=sent,proto3" json:"sent,omitempty"`
+	// Those that have arrived since it was opened.
+	Received      uint64 `protobuf:"varint,5,opt,name=received,proto3" json:"received,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChannelStatus) Reset() {
+	*x = ChannelStatus{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChannelStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChannelStatus) ProtoMessage() {}
+
+func (x *ChannelStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChannelStatus.ProtoReflect.Descriptor instead.
+func (*ChannelStatus) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ChannelStatus) GetChannel() *ChannelConfig {
+	if x != nil {
+		return x.Channel
+	}
+	return nil
+}
+
+func (x *ChannelStatus) GetQueued() uint64 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
+func (x *ChannelStatus) GetUnread() uint64 {
+	if x != nil {
+		return x.Unread
+	}
+	return 0
+}
+
+func (x *ChannelStatus) GetSent() uint64 {
+	if x != nil {
+		return x.Sent
+	}
+	return 0
+}
+
+func (x *ChannelStatus) GetReceived() uint64 {
+	if x != nil {
+		return x.Received
+	}
+	return 0
+}
+
+type FlushRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The channel to flush. Empty means both lanes.
+	Channel string `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
+	// The validators to wait for. None means all.
+	To            []string `protobuf:"bytes,2,rep,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FlushRequest) Reset() {
+	*x = FlushRequest{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlushRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlushRequest) ProtoMessage() {}
+
+func (x *FlushRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlushRequest.ProtoReflect.Descriptor instead.
+func (*FlushRequest) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *FlushRequest) GetChannel() string {
+	if x != nil {
+		return x.Channel
+	}
+	return ""
+}
+
+func (x *FlushRequest) GetTo() []string {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+type FlushResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FlushResponse) Reset() {
+	*x = FlushResponse{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlushResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlushResponse) ProtoMessage() {}
+
+func (x *FlushResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlushResponse.ProtoReflect.Descriptor instead.
+func (*FlushResponse) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{20}
+}
+
+type EndPeeringRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The validator's key, or its name in the set.
+	Validator string `protobuf:"bytes,1,opt,name=validator,proto3" json:"validator,omitempty"`
+	// For people, on both nodes.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How long to make no other peering with it. It replaces an earlier hold.
+	HoldOff       *durationpb.Duration `protobuf:"bytes,3,opt,name=hold_off,json=holdOff,proto3" json:"hold_off,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndPeeringRequest) Reset() {
+	*x = EndPeeringRequest{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndPeeringRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndPeeringRequest) ProtoMessage() {}
+
+func (x *EndPeeringRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndPeeringRequest.ProtoReflect.Descriptor instead.
+func (*EndPeeringRequest) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *EndPeeringRequest) GetValidator() string {
+	if x != nil {
+		return x.Validator
+	}
+	return ""
+}
+
+func (x *EndPeeringRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *EndPeeringRequest) GetHoldOff() *durationpb.Duration {
+	if x != nil {
+		return x.HoldOff
+	}
+	return nil
+}
+
+type EndPeeringResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The validator's key, as scheme:hex.
+	Validator     string `protobuf:"bytes,1,opt,name=validator,proto3" json:"validator,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndPeeringResponse) Reset() {
+	*x = EndPeeringResponse{}
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndPeeringResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndPeeringResponse) ProtoMessage() {}
+
+func (x *EndPeeringResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_messages_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndPeeringResponse.ProtoReflect.Descriptor instead.
+func (*EndPeeringResponse) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_messages_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *EndPeeringResponse) GetValidator() string {
+	if x != nil {
+		return x.Validator
+	}
+	return ""
+}
+
 var File_api_foggara_v1_messages_proto protoreflect.FileDescriptor
 
 const file_api_foggara_v1_messages_proto_rawDesc = "" +
 	"\n" +
 	"\x1dapi/foggara/v1/messages.proto\x12\n" +
-	"foggara.v1\x1a\x1egoogle/protobuf/duration.proto\"a\n" +
+	"foggara.v1\x1a\x1egoogle/protobuf/duration.proto\"{\n" +
 	"\x0fOutgoingMessage\x12\x18\n" +
 	"\apayload\x18\x01 \x01(\fR\apayload\x12$\n" +
 	"\x04lane\x18\x02 \x01(\x0e2\x10.foggara.v1.LaneR\x04lane\x12\x0e\n" +
-	"\x02to\x18\x03 \x03(\tR\x02to\"K\n" +
+	"\x02to\x18\x03 \x03(\tR\x02to\x12\x18\n" +
+	"\achannel\x18\x04 \x01(\tR\achannel\"K\n" +
 	"\x10BroadcastRequest\x127\n" +
 	"\bmessages\x18\x01 \x03(\v2\x1b.foggara.v1.OutgoingMessageR\bmessages\"\xae\x01\n" +
 	"\x11BroadcastResponse\x12\x1c\n" +
@@ -813,28 +1541,36 @@ const file_api_foggara_v1_messages_proto_rawDesc = "" +
 	"\tdelivered\x18\x02 \x01(\rR\tdelivered\x12\x16\n" +
 	"\x06failed\x18\x03 \x01(\rR\x06failed\x12\x18\n" +
 	"\askipped\x18\x04 \x01(\rR\askipped\x12+\n" +
-	"\x11failed_validators\x18\x05 \x03(\tR\x10failedValidators\"]\n" +
+	"\x11failed_validators\x18\x05 \x03(\tR\x10failedValidators\"\x8b\x01\n" +
 	"\vSendRequest\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\tR\x02to\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12$\n" +
-	"\x04lane\x18\x03 \x01(\x0e2\x10.foggara.v1.LaneR\x04lane\"\x1e\n" +
+	"\x04lane\x18\x03 \x01(\x0e2\x10.foggara.v1.LaneR\x04lane\x12\x18\n" +
+	"\achannel\x18\x04 \x01(\tR\achannel\x12\x12\n" +
+	"\x04wait\x18\x05 \x01(\bR\x04wait\"D\n" +
 	"\fSendResponse\x12\x0e\n" +
-	"\x02to\x18\x01 \x01(\tR\x02to\"}\n" +
+	"\x02to\x18\x01 \x01(\tR\x02to\x12$\n" +
+	"\x04lane\x18\x02 \x01(\x0e2\x10.foggara.v1.LaneR\x04lane\"\x97\x01\n" +
 	"\x0eReceiveRequest\x12&\n" +
 	"\x05lanes\x18\x01 \x03(\x0e2\x10.foggara.v1.LaneR\x05lanes\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12-\n" +
-	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"V\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x18\n" +
+	"\achannel\x18\x04 \x01(\tR\achannel\"\x88\x01\n" +
 	"\x14ReceiveStreamRequest\x12&\n" +
 	"\x05lanes\x18\x01 \x03(\x0e2\x10.foggara.v1.LaneR\x05lanes\x12\x16\n" +
-	"\x06credit\x18\x02 \x01(\x04R\x06credit\"J\n" +
+	"\x06credit\x18\x02 \x01(\x04R\x06credit\x12\x18\n" +
+	"\achannel\x18\x03 \x01(\tR\achannel\x12\x16\n" +
+	"\x06events\x18\x04 \x01(\bR\x06events\"J\n" +
 	"\x0fReceiveResponse\x127\n" +
-	"\bmessages\x18\x01 \x03(\v2\x1b.foggara.v1.IncomingMessageR\bmessages\"\x9c\x01\n" +
+	"\bmessages\x18\x01 \x03(\v2\x1b.foggara.v1.IncomingMessageR\bmessages\"\xe6\x01\n" +
 	"\x0fIncomingMessage\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12$\n" +
 	"\x04lane\x18\x02 \x01(\x0e2\x10.foggara.v1.LaneR\x04lane\x12\x18\n" +
 	"\apayload\x18\x03 \x01(\fR\apayload\x12\x18\n" +
 	"\apeering\x18\x04 \x01(\x04R\apeering\x12\x1b\n" +
-	"\tfrom_name\x18\x05 \x01(\tR\bfromName\"\x16\n" +
+	"\tfrom_name\x18\x05 \x01(\tR\bfromName\x12\x18\n" +
+	"\achannel\x18\x06 \x01(\tR\achannel\x12.\n" +
+	"\x05event\x18\a \x01(\v2\x18.foggara.v1.PeeringEventR\x05event\"\x16\n" +
 	"\x14WatchPeeringsRequest\"\xf8\x01\n" +
 	"\fPeeringEvent\x121\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1d.foggara.v1.PeeringEvent.KindR\x04kind\x12\x1c\n" +
@@ -846,7 +1582,45 @@ const file_api_foggara_v1_messages_proto_rawDesc = "" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aKIND_UP\x10\x01\x12\r\n" +
-	"\tKIND_DOWN\x10\x02*&\n" +
+	"\tKIND_DOWN\x10\x02\"\x95\x02\n" +
+	"\rChannelConfig\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
+	"\x04lane\x18\x02 \x01(\x0e2\x10.foggara.v1.LaneR\x04lane\x12\x16\n" +
+	"\x06weight\x18\x03 \x01(\rR\x06weight\x12*\n" +
+	"\x11max_message_bytes\x18\x04 \x01(\x04R\x0fmaxMessageBytes\x12%\n" +
+	"\x0equeue_messages\x18\x05 \x01(\x04R\rqueueMessages\x12\x1f\n" +
+	"\vqueue_bytes\x18\x06 \x01(\x04R\n" +
+	"queueBytes\x12\x1f\n" +
+	"\vinbox_bytes\x18\a \x01(\x04R\n" +
+	"inboxBytes\x12\x1d\n" +
+	"\n" +
+	"rate_limit\x18\b \x01(\x04R\trateLimit\"I\n" +
+	"\x12OpenChannelRequest\x123\n" +
+	"\achannel\x18\x01 \x01(\v2\x19.foggara.v1.ChannelConfigR\achannel\"J\n" +
+	"\x13OpenChannelResponse\x123\n" +
+	"\achannel\x18\x01 \x01(\v2\x19.foggara.v1.ChannelConfigR\achannel\")\n" +
+	"\x13CloseChannelRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
+	"\x14CloseChannelResponse\"\x15\n" +
+	"\x13ListChannelsRequest\"M\n" +
+	"\x14ListChannelsResponse\x125\n" +
+	"\bchannels\x18\x01 \x03(\v2\x19.foggara.v1.ChannelStatusR\bchannels\"\xa4\x01\n" +
+	"\rChannelStatus\x123\n" +
+	"\achannel\x18\x01 \x01(\v2\x19.foggara.v1.ChannelConfigR\achannel\x12\x16\n" +
+	"\x06queued\x18\x02 \x01(\x04R\x06queued\x12\x16\n" +
+	"\x06unread\x18\x03 \x01(\x04R\x06unread\x12\x12\n" +
+	"\x04sent\x18\x04 \x01(\x04R\x04sent\x12\x1a\n" +
+	"\breceived\x18\x05 \x01(\x04R\breceived\"8\n" +
+	"\fFlushRequest\x12\x18\n" +
+	"\achannel\x18\x01 \x01(\tR\achannel\x12\x0e\n" +
+	"\x02to\x18\x02 \x03(\tR\x02to\"\x0f\n" +
+	"\rFlushResponse\"\x7f\n" +
+	"\x11EndPeeringRequest\x12\x1c\n" +
+	"\tvalidator\x18\x01 \x01(\tR\tvalidator\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x124\n" +
+	"\bhold_off\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\aholdOff\"2\n" +
+	"\x12EndPeeringResponse\x12\x1c\n" +
+	"\tvalidator\x18\x01 \x01(\tR\tvalidator*&\n" +
 	"\x04Lane\x12\x0f\n" +
 	"\vLANE_URGENT\x10\x00\x12\r\n" +
 	"\tLANE_BULK\x10\x012\xd1\x03\n" +
@@ -856,7 +1630,15 @@ const file_api_foggara_v1_messages_proto_rawDesc = "" +
 	"\x04Send\x12\x17.foggara.v1.SendRequest\x1a\x18.foggara.v1.SendResponse\x12B\n" +
 	"\aReceive\x12\x1a.foggara.v1.ReceiveRequest\x1a\x1b.foggara.v1.ReceiveResponse\x12R\n" +
 	"\rReceiveStream\x12 .foggara.v1.ReceiveStreamRequest\x1a\x1b.foggara.v1.ReceiveResponse(\x010\x01\x12M\n" +
-	"\rWatchPeerings\x12 .foggara.v1.WatchPeeringsRequest\x1a\x18.foggara.v1.PeeringEvent0\x01B5Z3github.com/foggara/foggara/api/foggara/v1;foggarav1b\x06proto3"
+	"\rWatchPeerings\x12 .foggara.v1.WatchPeeringsRequest\x1a\x18.foggara.v1.PeeringEvent0\x012\xc5\x02\n" +
+	"\x0fChannelsService\x12N\n" +
+	"\vOpenChannel\x12\x1e.foggara.v1.OpenChannelRequest\x1a\x1f.foggara.v1.OpenChannelResponse\x12Q\n" +
+	"\fCloseChannel\x12\x1f.foggara.v1.CloseChannelRequest\x1a .foggara.v1.CloseChannelResponse\x12Q\n" +
+	"\fListChannels\x12\x1f.foggara.v1.ListChannelsRequest\x1a .foggara.v1.ListChannelsResponse\x12<\n" +
+	"\x05Flush\x12\x18.foggara.v1.FlushRequest\x1a\x19.foggara.v1.FlushResponse2^\n" +
+	"\x0fPeeringsService\x12K\n" +
+	"\n" +
+	"EndPeering\x12\x1d.foggara.v1.EndPeeringRequest\x1a\x1e.foggara.v1.EndPeeringResponseB5Z3github.com/foggara/foggara/api/foggara/v1;foggarav1b\x06proto3"
 
 var (
 	file_api_foggara_v1_messages_proto_rawDescOnce sync.Once
@@ -871,7 +1653,7 @@ func file_api_foggara_v1_messages_proto_rawDescGZIP() []byte {
 }
 
 var file_api_foggara_v1_messages_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_foggara_v1_messages_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_api_foggara_v1_messages_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_api_foggara_v1_messages_proto_goTypes = []any{
 	(Lane)(0),                    // 0: foggara.v1.Lane
 	(PeeringEvent_Kind)(0),       // 1: foggara.v1.PeeringEvent.Kind
@@ -886,35 +1668,65 @@ var file_api_foggara_v1_messages_proto_goTypes = []any{
 	(*IncomingMessage)(nil),      // 10: foggara.v1.IncomingMessage
 	(*WatchPeeringsRequest)(nil), // 11: foggara.v1.WatchPeeringsRequest
 	(*PeeringEvent)(nil),         // 12: foggara.v1.PeeringEvent
-	(*durationpb.Duration)(nil),  // 13: google.protobuf.Duration
+	(*ChannelConfig)(nil),        // 13: foggara.v1.ChannelConfig
+	(*OpenChannelRequest)(nil),   // 14: foggara.v1.OpenChannelRequest
+	(*OpenChannelResponse)(nil),  // 15: foggara.v1.OpenChannelResponse
+	(*CloseChannelRequest)(nil),  // 16: foggara.v1.CloseChannelRequest
+	(*CloseChannelResponse)(nil), // 17: foggara.v1.CloseChannelResponse
+	(*ListChannelsRequest)(nil),  // 18: foggara.v1.ListChannelsRequest
+	(*ListChannelsResponse)(nil), // 19: foggara.v1.ListChannelsResponse
+	(*ChannelStatus)(nil),        // 20: foggara.v1.ChannelStatus
+	(*FlushRequest)(nil),         // 21: foggara.v1.FlushRequest
+	(*FlushResponse)(nil),        // 22: foggara.v1.FlushResponse
+	(*EndPeeringRequest)(nil),    // 23: foggara.v1.EndPeeringRequest
+	(*EndPeeringResponse)(nil),   // 24: foggara.v1.EndPeeringResponse
+	(*durationpb.Duration)(nil),  // 25: google.protobuf.Duration
 }
 var file_api_foggara_v1_messages_proto_depIdxs = []int32{
 	0,  // 0: foggara.v1.OutgoingMessage.lane:type_name -> foggara.v1.Lane
 	2,  // 1: foggara.v1.BroadcastRequest.messages:type_name -> foggara.v1.OutgoingMessage
 	0,  // 2: foggara.v1.SendRequest.lane:type_name -> foggara.v1.Lane
-	0,  // 3: foggara.v1.ReceiveRequest.lanes:type_name -> foggara.v1.Lane
-	13, // 4: foggara.v1.ReceiveRequest.wait:type_name -> google.protobuf.Duration
-	0,  // 5: foggara.v1.ReceiveStreamRequest.lanes:type_name -> foggara.v1.Lane
-	10, // 6: foggara.v1.ReceiveResponse.messages:type_name -> foggara.v1.IncomingMessage
-	0,  // 7: foggara.v1.IncomingMessage.lane:type_name -> foggara.v1.Lane
-	1,  // 8: foggara.v1.PeeringEvent.kind:type_name -> foggara.v1.PeeringEvent.Kind
-	3,  // 9: foggara.v1.MessagesService.Broadcast:input_type -> foggara.v1.BroadcastRequest
-	3,  // 10: foggara.v1.MessagesService.BroadcastStream:input_type -> foggara.v1.BroadcastRequest
-	5,  // 11: foggara.v1.MessagesService.Send:input_type -> foggara.v1.SendRequest
-	7,  // 12: foggara.v1.MessagesService.Receive:input_type -> foggara.v1.ReceiveRequest
-	8,  // 13: foggara.v1.MessagesService.ReceiveStream:input_type -> foggara.v1.ReceiveStreamRequest
-	11, // 14: foggara.v1.MessagesService.WatchPeerings:input_type -> foggara.v1.WatchPeeringsRequest
-	4,  // 15: foggara.v1.MessagesService.Broadcast:output_type -> foggara.v1.BroadcastResponse
-	4,  // 16: foggara.v1.MessagesService.BroadcastStream:output_type -> foggara.v1.BroadcastResponse
-	6,  // 17: foggara.v1.MessagesService.Send:output_type -> foggara.v1.SendResponse
-	9,  // 18: foggara.v1.MessagesService.Receive:output_type -> foggara.v1.ReceiveResponse
-	9,  // 19: foggara.v1.MessagesService.ReceiveStream:output_type -> foggara.v1.ReceiveResponse
-	12, // 20: foggara.v1.MessagesService.WatchPeerings:output_type -> foggara.v1.PeeringEvent
-	15, // [15:21] is the sub-list for method output_type
-	9,  // [9:15] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	0,  // 3: foggara.v1.SendResponse.lane:type_name -> foggara.v1.Lane
+	0,  // 4: foggara.v1.ReceiveRequest.lanes:type_name -> foggara.v1.Lane
+	25, // 5: foggara.v1.ReceiveRequest.wait:type_name -> google.protobuf.Duration
+	0,  // 6: foggara.v1.ReceiveStreamRequest.lanes:type_name -> foggara.v1.Lane
+	10, // 7: foggara.v1.ReceiveResponse.messages:type_name -> foggara.v1.IncomingMessage
+	0,  // 8: foggara.v1.IncomingMessage.lane:type_name -> foggara.v1.Lane
+	12, // 9: foggara.v1.IncomingMessage.event:type_name -> foggara.v1.PeeringEvent
+	1,  // 10: foggara.v1.PeeringEvent.kind:type_name -> foggara.v1.PeeringEvent.Kind
+	0,  // 11: foggara.v1.ChannelConfig.lane:type_name -> foggara.v1.Lane
+	13, // 12: foggara.v1.OpenChannelRequest.channel:type_name -> foggara.v1.ChannelConfig
+	13, // 13: foggara.v1.OpenChannelResponse.channel:type_name -> foggara.v1.ChannelConfig
+	20, // 14: foggara.v1.ListChannelsResponse.channels:type_name -> foggara.v1.ChannelStatus
+	13, // 15: foggara.v1.ChannelStatus.channel:type_name -> foggara.v1.ChannelConfig
+	25, // 16: foggara.v1.EndPeeringRequest.hold_off:type_name -> google.protobuf.Duration
+	3,  // 17: foggara.v1.MessagesService.Broadcast:input_type -> foggara.v1.BroadcastRequest
+	3,  // 18: foggara.v1.MessagesService.BroadcastStream:input_type -> foggara.v1.BroadcastRequest
+	5,  // 19: foggara.v1.MessagesService.Send:input_type -> foggara.v1.SendRequest
+	7,  // 20: foggara.v1.MessagesService.Receive:input_type -> foggara.v1.ReceiveRequest
+	8,  // 21: foggara.v1.MessagesService.ReceiveStream:input_type -> foggara.v1.ReceiveStreamRequest
+	11, // 22: foggara.v1.MessagesService.WatchPeerings:input_type -> foggara.v1.WatchPeeringsRequest
+	14, // 23: foggara.v1.ChannelsService.OpenChannel:input_type -> foggara.v1.OpenChannelRequest
+	16, // 24: foggara.v1.ChannelsService.CloseChannel:input_type -> foggara.v1.CloseChannelRequest
+	18, // 25: foggara.v1.ChannelsService.ListChannels:input_type -> foggara.v1.ListChannelsRequest
+	21, // 26: foggara.v1.ChannelsService.Flush:input_type -> foggara.v1.FlushRequest
+	23, // 27: foggara.v1.PeeringsService.EndPeering:input_type -> foggara.v1.EndPeeringRequest
+	4,  // 28: foggara.v1.MessagesService.Broadcast:output_type -> foggara.v1.BroadcastResponse
+	4,  // 29: foggara.v1.MessagesService.BroadcastStream:output_type -> foggara.v1.BroadcastResponse
+	6,  // 30: foggara.v1.MessagesService.Send:output_type -> foggara.v1.SendResponse
+	9,  // 31: foggara.v1.MessagesService.Receive:output_type -> foggara.v1.ReceiveResponse
+	9,  // 32: foggara.v1.MessagesService.ReceiveStream:output_type -> foggara.v1.ReceiveResponse
+	12, // 33: foggara.v1.MessagesService.WatchPeerings:output_type -> foggara.v1.PeeringEvent
+	15, // 34: foggara.v1.ChannelsService.OpenChannel:output_type -> foggara.v1.OpenChannelResponse
+	17, // 35: foggara.v1.ChannelsService.CloseChannel:output_type -> foggara.v1.CloseChannelResponse
+	19, // 36: foggara.v1.ChannelsService.ListChannels:output_type -> foggara.v1.ListChannelsResponse
+	22, // 37: foggara.v1.ChannelsService.Flush:output_type -> foggara.v1.FlushResponse
+	24, // 38: foggara.v1.PeeringsService.EndPeering:output_type -> foggara.v1.EndPeeringResponse
+	28, // [28:39] is the sub-list for method output_type
+	17, // [17:28] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_api_foggara_v1_messages_proto_init() }
@@ -928,9 +1740,9 @@ func file_api_foggara_v1_messages_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_foggara_v1_messages_proto_rawDesc), len(file_api_foggara_v1_messages_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   23,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   3,
 		},
 		GoTypes:           file_api_foggara_v1_messages_proto_goTypes,
 		DependencyIndexes: file_api_foggara_v1_messages_proto_depIdxs,

@@ -77,6 +77,11 @@ type StatusResponse struct {
 	Peers uint32 `protobuf:"varint,8,opt,name=peers,proto3" json:"peers,omitempty"`
 	// The name of this node's validator in the set, or empty.
 	ValidatorName string `protobuf:"bytes,9,opt,name=validator_name,json=validatorName,proto3" json:"validator_name,omitempty"`
+	// The weight of the validators with a live peering, and this node's own. A
+	// validator without a weight counts as 1.
+	ReachableWeight uint64 `protobuf:"varint,10,opt,name=reachable_weight,json=reachableWeight,proto3" json:"reachable_weight,omitempty"`
+	// The weight of the set.
+	TotalWeight   uint64 `protobuf:"varint,11,opt,name=total_weight,json=totalWeight,proto3" json:"total_weight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,6 +177,20 @@ func (x *StatusResponse) GetValidatorName() string {
 		return x.ValidatorName
 	}
 	return ""
+}
+
+func (x *StatusResponse) GetReachableWeight() uint64 {
+	if x != nil {
+		return x.ReachableWeight
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetTotalWeight() uint64 {
+	if x != nil {
+		return x.TotalWeight
+	}
+	return 0
 }
 
 type PeersRequest struct {
@@ -433,7 +452,7 @@ const file_api_foggara_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x19api/foggara/v1/node.proto\x12\n" +
 	"foggara.v1\"\x0f\n" +
-	"\rStatusRequest\"\xae\x02\n" +
+	"\rStatusRequest\"\xfc\x02\n" +
 	"\x0eStatusResponse\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x18\n" +
 	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x14\n" +
@@ -443,7 +462,10 @@ const file_api_foggara_v1_node_proto_rawDesc = "" +
 	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12)\n" +
 	"\x10other_validators\x18\a \x01(\rR\x0fotherValidators\x12\x14\n" +
 	"\x05peers\x18\b \x01(\rR\x05peers\x12%\n" +
-	"\x0evalidator_name\x18\t \x01(\tR\rvalidatorName\"\x0e\n" +
+	"\x0evalidator_name\x18\t \x01(\tR\rvalidatorName\x12)\n" +
+	"\x10reachable_weight\x18\n" +
+	" \x01(\x04R\x0freachableWeight\x12!\n" +
+	"\ftotal_weight\x18\v \x01(\x04R\vtotalWeight\"\x0e\n" +
 	"\fPeersRequest\"7\n" +
 	"\rPeersResponse\x12&\n" +
 	"\x05peers\x18\x01 \x03(\v2\x10.foggara.v1.PeerR\x05peers\"\x92\x01\n" +

@@ -111,7 +111,8 @@ type ValidatorStatus struct {
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The peer ID that its binding or pin names, or empty.
 	PeerId string `protobuf:"bytes,3,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
-	// One of self, reachable, unreachable, unverified and unknown.
+	// One of self, reachable, unreachable, unverified and unknown; or known, for a
+	// valid binding or pin on a node that keeps no peerings.
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// Why it is not reachable, or empty.
 	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -424,7 +425,9 @@ func (x *SetValidatorsResponse) GetRemoved() uint32 {
 type WaitValidatorsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many validators must be reachable, without this node. Unset means all.
-	Count         *uint32 `protobuf:"varint,1,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	Count *uint32 `protobuf:"varint,1,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	// In place of a count: more than two thirds of the weight, with this node's own.
+	Quorum        bool `protobuf:"varint,2,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -464,6 +467,13 @@ func (x *WaitValidatorsRequest) GetCount() uint32 {
 		return *x.Count
 	}
 	return 0
+}
+
+func (x *WaitValidatorsRequest) GetQuorum() bool {
+	if x != nil {
+		return x.Quorum
+	}
+	return false
 }
 
 type WaitValidatorsResponse struct {
@@ -855,9 +865,10 @@ const file_api_foggara_v1_validators_proto_rawDesc = "" +
 	"validators\x18\x01 \x01(\rR\n" +
 	"validators\x12\x14\n" +
 	"\x05added\x18\x02 \x01(\rR\x05added\x12\x18\n" +
-	"\aremoved\x18\x03 \x01(\rR\aremoved\"<\n" +
+	"\aremoved\x18\x03 \x01(\rR\aremoved\"T\n" +
 	"\x15WaitValidatorsRequest\x12\x19\n" +
-	"\x05count\x18\x01 \x01(\rH\x00R\x05count\x88\x01\x01B\b\n" +
+	"\x05count\x18\x01 \x01(\rH\x00R\x05count\x88\x01\x01\x12\x16\n" +
+	"\x06quorum\x18\x02 \x01(\bR\x06quorumB\b\n" +
 	"\x06_count\"K\n" +
 	"\x16WaitValidatorsResponse\x121\n" +
 	"\x14reachable_validators\x18\x01 \x01(\rR\x13reachableValidators\"r\n" +

@@ -28,14 +28,14 @@ var errorCodes = []struct {
 	{connect.CodeInvalidArgument, []error{
 		peerstore.ErrInvalidKey, peerstore.ErrUnknownScheme, peerstore.ErrBadSignature, peerstore.ErrAmbiguousName,
 		peerstore.ErrInvalidBinding, peerstore.ErrOtherNetwork, peerstore.ErrOtherPeer, peerstore.ErrExpired,
-		broadcast.ErrSelf, broadcast.ErrTooLarge, broadcast.ErrUnknownLane,
+		broadcast.ErrSelf, broadcast.ErrTooLarge, broadcast.ErrUnknownLane, broadcast.ErrInvalidChannel,
 		cascade.ErrInvalid, cascade.ErrTooLarge,
 		heads.ErrInvalidName, heads.ErrTooLarge, heads.ErrRejected,
 	}},
 	{connect.CodeNotFound, []error{peerstore.ErrUnknownName, broadcast.ErrNotFound, cascade.ErrNotFound}},
 	{connect.CodeFailedPrecondition, []error{
 		peerstore.ErrSuperseded, peerstore.ErrNotPinned, peerstore.ErrDisplaced,
-		broadcast.ErrUnverified, broadcast.ErrNoBinding, broadcast.ErrLaneBusy,
+		broadcast.ErrUnverified, broadcast.ErrNoBinding, broadcast.ErrLaneBusy, broadcast.ErrChannelExists, broadcast.ErrNoChannels,
 		cascade.ErrConfig, cascade.ErrNotWriter, cascade.ErrShared, cascade.ErrDiverged, cascade.ErrNewerFormat,
 	}},
 	{connect.CodeOutOfRange, []error{cascade.ErrGap, cascade.ErrPruned}},
@@ -49,8 +49,8 @@ var errorCodes = []struct {
 	{connect.CodeUnavailable, []error{direct.ErrUnreachable, direct.ErrClosed}},
 	{connect.CodeDataLoss, []error{cascade.ErrDamaged}},
 	{connect.CodeInternal, []error{cascade.ErrStorage}},
-	{connect.CodeResourceExhausted, []error{broadcast.ErrQueueFull, coded.ErrQueueFull, broadcast.ErrLagged, heads.ErrTooManyTopics}},
-	{connect.CodeUnavailable, []error{broadcast.ErrUnreachable, broadcast.ErrClosed, coded.ErrClosed, cascade.ErrClosed, heads.ErrClosed}},
+	{connect.CodeResourceExhausted, []error{broadcast.ErrQueueFull, coded.ErrQueueFull, broadcast.ErrLagged, broadcast.ErrTooManyChannels, heads.ErrTooManyTopics}},
+	{connect.CodeUnavailable, []error{broadcast.ErrUnreachable, broadcast.ErrPeeringEnded, broadcast.ErrClosed, coded.ErrClosed, cascade.ErrClosed, heads.ErrClosed}},
 }
 
 // invalid is the error for a malformed request.

@@ -62,7 +62,11 @@ func (s messagesService) broadcast(ctx context.Context, messages []*foggarav1.Ou
 	res := &foggarav1.BroadcastResponse{}
 	failed := map[peerstore.Key]bool{}
 	for _, out := range batch {
-		result, err := s.Broadcaster.BroadcastToValidators(ctx, out.message, out.targets)
+		c, err := s.open(out.route)
+		if err != nil {
+			return nil, err
+		}
+		result, err := c.Broadcast(ctx, out.payload, out.targets)
 		if err != nil {
 			return nil, err
 		}
@@ -81,7 +85,8 @@ func (s messagesService) broadcast(ctx context.Context, messages []*foggarav1.Ou
 }
 
 type outgoing struct {
-	message broadcast.Message
+	route   route
+	payload []byte
 	targets []peerstore.Key
 }
 
@@ -92,34 +97,44 @@ func (s messagesService) prepare(messages []*foggarav1.OutgoingMessage) ([]outgo
 	}
 	set, everybody := s.validators(), s.Broadcaster.Targets()
 	batch := make([]outgoing, len(messages))
+	unopened := map[string]bool{}
 	for i, m := range messages {
-		lane, err := parseLane(m.Lane)
+		r, err := s.route(m.Lane, m.Channel, len(m.Payload))
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("message %d: %w", i+1, err)
 		}
-		if len(m.Payload) > broadcast.MaxMessageSize {
-			return nil, fmt.Errorf("message %d has %d bytes: %w", i+1, len(m.Payload), broadcast.ErrTooLarge)
+		if m.Channel != "" && s.Broadcaster.Channel(m.Channel) == nil {
+			if unopened[m.Channel] = true; len(unopened)+len(s.Broadcaster.Channels()) > broadcast.MaxChannels {
+				return nil, fmt.Errorf("message %d: %w: the most is %d", i+1, broadcast.ErrTooManyChannels, broadcast.MaxChannels)
+			}
 		}
-		batch[i].message = broadcast.Message{Lane: lane, Payload: m.Payload}
+		batch[i].route, batch[i].payload = r, m.Payload
 		switch {
 		case len(m.To) == 0:
 			batch[i].targets = everybody
 		case i > 0 && slices.Equal(m.To, messages[i-1].To):
 			batch[i].targets = batch[i-1].targets
 		default:
-			batch[i].targets = make([]peerstore.Key, len(m.To))
-			for j, name := range m.To {
-				if batch[i].targets[j], err = resolve(set, name); err != nil {
-					return nil, err
-				}
+			if batch[i].targets, err = resolveAll(set, m.To); err != nil {
+				return nil, err
 			}
 		}
 	}
 	return batch, nil
 }
 
+func resolveAll(set func() []peerstore.Validator, names []string) (keys []peerstore.Key, err error) {
+	keys = make([]peerstore.Key, len(names))
+	for i, name := range names {
+		if keys[i], err = resolve(set, name); err != nil {
+			return nil, err
+		}
+	}
+	return keys, nil
+}
+
 func (s messagesService) Send(ctx context.Context, req *connect.Request[foggarav1.SendRequest]) (*connect.Response[foggarav1.SendResponse], error) {
-	lane, err := parseLane(req.Msg.Lane)
+	r, err := s.route(req.Msg.Lane, req.Msg.Channel, len(req.Msg.Payload))
 	if err != nil {
 		return nil, err
 	}
@@ -127,27 +142,45 @@ func (s messagesService) Send(ctx context.Context, req *connect.Request[foggarav
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Broadcaster.SendToValidator(ctx, target, broadcast.Message{Lane: lane, Payload: req.Msg.Payload}); err != nil {
+	// A send that must fail opens no channel.
+	if r.channel != "" && s.Broadcaster.Channel(r.channel) == nil {
+		if status, _ := s.Broadcaster.Validator(target); status.State != broadcast.Reachable {
+			return nil, s.explainRefusal(target, refusals[status.State])
+		}
+	}
+	c, err := s.open(r)
+	if err != nil {
+		return nil, err
+	}
+	send := c.Send
+	if req.Msg.Wait {
+		send = c.SendWait
+	}
+	if err := send(ctx, target, req.Msg.Payload); err != nil {
 		return nil, s.explainRefusal(target, err)
 	}
-	return connect.NewResponse(&foggarav1.SendResponse{To: target.String()}), nil
+	return connect.NewResponse(&foggarav1.SendResponse{To: target.String(), Lane: foggarav1.Lane(c.Config().Lane)}), nil
+}
+
+// refusals is what a send gives for a target in each state.
+var refusals = map[broadcast.State]error{
+	broadcast.Unknown: broadcast.ErrNotFound, broadcast.Unverified: broadcast.ErrUnverified, broadcast.Unreachable: broadcast.ErrUnreachable,
+	broadcast.Self: broadcast.ErrSelf, broadcast.Known: broadcast.ErrNoBinding,
 }
 
 // explainRefusal gives the target's state and its reason, which the
 // Broadcaster's errors leave out so that a send stays cheap.
-func (s messagesService) explainRefusal(target peerstore.Key, err error) error {
+func (b Backend) explainRefusal(target peerstore.Key, err error) error {
 	if !errors.Is(err, broadcast.ErrNotFound) && !errors.Is(err, broadcast.ErrUnverified) && !errors.Is(err, broadcast.ErrUnreachable) {
 		return err
 	}
-	all := s.Broadcaster.Validators()
-	i := slices.IndexFunc(all, func(v broadcast.Status) bool { return v.Key == target })
-	switch {
-	case i < 0:
+	switch status, ok := b.Broadcaster.Validator(target); {
+	case !ok:
 		return connect.NewError(connect.CodeNotFound, fmt.Errorf("%s is not in the validator set: see foggara validators", target.Short()))
-	case all[i].Reason == "": // it has come up since
+	case status.Reason == "": // it has come up since
 		return err
 	default:
-		return connect.NewError(codeOf(err), fmt.Errorf("%s is %s: %s: see foggara validators", target.Short(), all[i].State, validText(all[i].Reason)))
+		return connect.NewError(codeOf(err), fmt.Errorf("%s is %s: %s: see foggara validators", target.Short(), status.State, validText(status.Reason)))
 	}
 }
 
@@ -163,21 +196,24 @@ func (s messagesService) WatchPeerings(ctx context.Context, _ *connect.Request[f
 		if err != nil {
 			return err
 		}
-		kind := foggarav1.PeeringEvent_KIND_UP
-		if event.Kind == broadcast.Down {
-			kind = foggarav1.PeeringEvent_KIND_DOWN
-		}
-		err = stream.Send(&foggarav1.PeeringEvent{
-			Kind:      kind,
-			Validator: event.Validator.String(),
-			PeerId:    event.Peer.String(),
-			Peering:   event.Peering,
-			Lost:      uint32(event.Lost),
-			Reason:    validText(event.Reason),
-		})
-		if err != nil {
+		if err := stream.Send(peeringEvent(event)); err != nil {
 			return err
 		}
+	}
+}
+
+func peeringEvent(event broadcast.Event) *foggarav1.PeeringEvent {
+	kind := foggarav1.PeeringEvent_KIND_UP
+	if event.Kind == broadcast.Down {
+		kind = foggarav1.PeeringEvent_KIND_DOWN
+	}
+	return &foggarav1.PeeringEvent{
+		Kind:      kind,
+		Validator: event.Validator.String(),
+		PeerId:    event.Peer.String(),
+		Peering:   event.Peering,
+		Lost:      uint32(event.Lost),
+		Reason:    validText(event.Reason),
 	}
 }
 

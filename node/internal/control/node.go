@@ -30,6 +30,8 @@ func (s nodeService) Status(context.Context, *connect.Request[foggarav1.StatusRe
 		OtherValidators:     uint32(len(targets)),
 		Peers:               uint32(len(s.Membership.Members())),
 	}
+	weight := s.Broadcaster.Weight()
+	res.ReachableWeight, res.TotalWeight = weight.Reachable, weight.Total
 	if slices.Contains(targets, self) {
 		res.OtherValidators--
 	}

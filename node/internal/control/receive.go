@@ -23,23 +23,22 @@ const minWait = 10 * time.Millisecond
 type receiveStream = connect.BidiStream[foggarav1.ReceiveStreamRequest, foggarav1.ReceiveResponse]
 
 func (s messagesService) Receive(ctx context.Context, req *connect.Request[foggarav1.ReceiveRequest]) (*connect.Response[foggarav1.ReceiveResponse], error) {
-	consumer, err := s.consume(req.Msg.Lanes)
+	take, release, err := s.reserve(req.Msg.Lanes, req.Msg.Channel, false)
 	if err != nil {
 		return nil, err
 	}
-	defer consumer.Close()
+	defer release()
 	waiting := ctx
 	if req.Msg.Wait != nil {
 		var cancel context.CancelFunc
 		waiting, cancel = context.WithTimeout(ctx, max(req.Msg.Wait.AsDuration(), minWait))
 		defer cancel()
 	}
-	taken := make([]broadcast.Received, min(max(req.Msg.Limit, 1), maxBatchItems))
-	n, err := consumer.ReceiveBatch(waiting, taken)
+	messages, err := take(waiting, int(min(max(req.Msg.Limit, 1), maxBatchItems)))
 	if err != nil && (ctx.Err() != nil || waiting.Err() == nil) {
 		return nil, err
 	}
-	return connect.NewResponse(&foggarav1.ReceiveResponse{Messages: s.incoming(taken[:n])}), nil
+	return connect.NewResponse(&foggarav1.ReceiveResponse{Messages: messages}), nil
 }
 
 func (s messagesService) ReceiveStream(ctx context.Context, stream *receiveStream) error {
@@ -50,13 +49,13 @@ func (s messagesService) ReceiveStream(ctx context.Context, stream *receiveStrea
 	if err != nil {
 		return err
 	}
-	consumer, err := s.consume(first.Lanes)
+	take, release, err := s.reserve(first.Lanes, first.Channel, first.Events)
 	if err != nil {
 		return err
 	}
 	// This runs before the end of the stream is written, so a client that has
 	// read to the end knows that the lanes are free.
-	defer consumer.Close()
+	defer release()
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -67,22 +66,20 @@ func (s messagesService) ReceiveStream(ctx context.Context, stream *receiveStrea
 	if err := stream.Send(&foggarav1.ReceiveResponse{}); err != nil {
 		return err
 	}
-	taken := make([]broadcast.Received, maxBatchItems)
 	for ctx.Err() == nil {
-		allowed := budget.wait(ctx, len(taken))
+		allowed := budget.wait(ctx, maxBatchItems)
 		if allowed == 0 {
 			break
 		}
-		n, err := consumer.ReceiveBatch(ctx, taken[:allowed])
+		messages, err := take(ctx, allowed)
 		if err != nil && ctx.Err() == nil {
 			return err
 		}
-		budget.spend(n)
+		budget.spend(len(messages))
 		// What was taken is sent even if the client has asked to stop meanwhile.
-		if err := sendMessages(stream, s.incoming(taken[:n])); err != nil {
+		if err := sendMessages(stream, messages); err != nil {
 			return err
 		}
-		clear(taken[:n])
 	}
 	if err := context.Cause(ctx); !errors.Is(err, io.EOF) {
 		return err
@@ -107,21 +104,72 @@ func sendMessages(stream *receiveStream, messages []*foggarav1.IncomingMessage) 
 	return nil
 }
 
-func (s messagesService) consume(requested []foggarav1.Lane) (*broadcast.Consumer, error) {
+// takeFunc waits for one message, and takes at most limit.
+type takeFunc func(ctx context.Context, limit int) ([]*foggarav1.IncomingMessage, error)
+
+// reserve holds a channel, or without one the lanes, until release is called.
+func (s messagesService) reserve(requested []foggarav1.Lane, channel string, events bool) (_ takeFunc, release func(), err error) {
 	var lanes []broadcast.Lane
 	for _, l := range requested {
 		lane, err := parseLane(l)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		if !slices.Contains(lanes, lane) {
-			lanes = append(lanes, lane)
+		lanes = append(lanes, lane)
+	}
+	var from []*broadcast.Channel
+	if channel != "" {
+		r := route{channel: channel}
+		if slices.Contains(lanes, broadcast.Bulk) {
+			r.lane = broadcast.Bulk
+		}
+		c, err := s.open(r)
+		if err != nil {
+			return nil, nil, err
+		}
+		from = append(from, c)
+	} else {
+		for _, lane := range []broadcast.Lane{broadcast.Urgent, broadcast.Bulk} {
+			if len(lanes) == 0 || slices.Contains(lanes, lane) {
+				from = append(from, s.Broadcaster.Lane(lane))
+			}
 		}
 	}
-	return s.Broadcaster.Consume(lanes...)
+	var consumer *broadcast.Consumer
+	switch {
+	case events:
+		return s.listen(from, channel)
+	case channel != "":
+		consumer, err = from[0].Consume()
+	default:
+		consumer, err = s.Broadcaster.Consume(lanes...)
+	}
+	var taken []broadcast.Received
+	return func(ctx context.Context, limit int) ([]*foggarav1.IncomingMessage, error) {
+		taken = slices.Grow(taken[:0], limit)[:limit]
+		n, err := consumer.ReceiveBatch(ctx, taken)
+		defer clear(taken[:n])
+		return s.incoming(taken[:n], channel), err
+	}, consumer.Close, err
 }
 
-func (s messagesService) incoming(taken []broadcast.Received) []*foggarav1.IncomingMessage {
+// listen takes events in order with messages, one at a time.
+func (s messagesService) listen(from []*broadcast.Channel, channel string) (_ takeFunc, release func(), _ error) {
+	listener, err := s.Broadcaster.Listen(from...)
+	return func(ctx context.Context, _ int) ([]*foggarav1.IncomingMessage, error) {
+		d, err := listener.Next(ctx)
+		if err != nil {
+			return nil, err
+		}
+		messages := s.incoming([]broadcast.Received{d.Received}, channel)
+		if d.Event != nil {
+			messages[0].Event = peeringEvent(*d.Event)
+		}
+		return messages, nil
+	}, listener.Close, err
+}
+
+func (s messagesService) incoming(taken []broadcast.Received, channel string) []*foggarav1.IncomingMessage {
 	type sender struct{ key, name string }
 	view, senders := s.Identity.View(), map[peerstore.Key]sender{}
 	backing := make([]foggarav1.IncomingMessage, len(taken))
@@ -135,9 +183,7 @@ func (s messagesService) incoming(taken []broadcast.Received) []*foggarav1.Incom
 		}
 		m := &backing[i]
 		m.From, m.FromName, m.Payload, m.Peering = from.key, from.name, r.Payload, r.Peering
-		if r.Lane == broadcast.Bulk {
-			m.Lane = foggarav1.Lane_LANE_BULK
-		}
+		m.Lane, m.Channel = foggarav1.Lane(r.Lane), channel
 		messages[i] = m
 	}
 	return messages
@@ -161,8 +207,8 @@ func (c *credit) readFrom(stream *receiveStream) error {
 		if err != nil {
 			return err
 		}
-		if len(req.Lanes) > 0 {
-			return invalid("only the first request of a stream may name lanes: open another stream")
+		if len(req.Lanes) > 0 || req.Channel != "" || req.Events {
+			return invalid("only the first request of a stream may name lanes, a channel or events: open another stream")
 		}
 		c.mu.Lock()
 		c.left += min(req.Credit, math.MaxUint64-c.left)

@@ -107,6 +107,8 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 		mux.Handle(foggarav1connect.NewCodedServiceHandler(s, opts, connect.WithReadMaxBytes(s.requestBytes())))
 	}
 	mux.Handle(foggarav1connect.NewDirectServiceHandler(&directService{Backend: b, tasks: s.tasks}, opts))
+	mux.Handle(foggarav1connect.NewChannelsServiceHandler(channelsService{b}, opts))
+	mux.Handle(foggarav1connect.NewPeeringsServiceHandler(channelsService{b}, opts))
 	mux.Handle(foggarav1connect.NewHeadsServiceHandler(headsService{b, topics}, opts))
 	mux.Handle(foggarav1connect.NewLogServiceHandler(logService{b}, opts))
 

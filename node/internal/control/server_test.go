@@ -34,6 +34,7 @@ type sidecar struct {
 	server   *control.Server
 	home     string
 	messages foggarav1connect.MessagesServiceClient
+	channels foggarav1connect.ChannelsServiceClient
 	logs     foggarav1connect.LogServiceClient
 	direct   foggarav1connect.DirectServiceClient
 }
@@ -88,6 +89,7 @@ func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 	client := &http.Client{Transport: transport}
 	s.messages = foggarav1connect.NewMessagesServiceClient(client, "http://foggara", connect.WithGRPC())
 	s.direct = foggarav1connect.NewDirectServiceClient(client, "http://foggara", connect.WithGRPC())
+	s.channels = foggarav1connect.NewChannelsServiceClient(client, "http://foggara", connect.WithGRPC())
 	s.logs = foggarav1connect.NewLogServiceClient(client, "http://foggara", connect.WithGRPC())
 	return s
 }

@@ -36,6 +36,9 @@ func (s *validatorsService) ListValidators(context.Context, *connect.Request[fog
 			Leaving: status.Leaving,
 			RttMs:   float64(status.RTT) / float64(time.Millisecond),
 		}
+		if status.Admitted {
+			v.Reason = cmp.Or(v.Reason, "admitted by the application, from outside the set")
+		}
 		// A node of another network looks like any failed dial to the peering.
 		if refusal := s.Membership.Refusal(status.Peer); refusal != nil && v.Reason != "" && entry.State != peerstore.Invalid {
 			v.Reason = validText(refusal.Error())
@@ -114,7 +117,16 @@ func (s *validatorsService) WaitValidators(ctx context.Context, req *connect.Req
 	if req.Msg.Count != nil {
 		count = int(min(*req.Msg.Count, math.MaxInt32))
 	}
-	if err := s.Broadcaster.WaitReachable(ctx, count); err != nil {
+	var err error
+	switch {
+	case req.Msg.Quorum && req.Msg.Count != nil:
+		err = invalid("wait for a count or for a quorum, not for both")
+	case req.Msg.Quorum:
+		err = s.Broadcaster.WaitQuorum(ctx)
+	default:
+		err = s.Broadcaster.WaitReachable(ctx, count)
+	}
+	if err != nil {
 		return nil, err
 	}
 	reachable := s.Broadcaster.ReachableValidatorCount(s.Broadcaster.Targets())

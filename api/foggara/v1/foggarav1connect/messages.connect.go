@@ -23,6 +23,10 @@ const _ = connect.IsAtLeastVersion1_13_0
 const (
 	// MessagesServiceName is the fully-qualified name of the MessagesService service.
 	MessagesServiceName = "foggara.v1.MessagesService"
+	// ChannelsServiceName is the fully-qualified name of the ChannelsService service.
+	ChannelsServiceName = "foggara.v1.ChannelsService"
+	// PeeringsServiceName is the fully-qualified name of the PeeringsService service.
+	PeeringsServiceName = "foggara.v1.PeeringsService"
 )
 
 // These constants are the fully-qualified names of the RPCs defined in this package. They're
@@ -49,6 +53,20 @@ const (
 	// MessagesServiceWatchPeeringsProcedure is the fully-qualified name of the MessagesService's
 	// WatchPeerings RPC.
 	MessagesServiceWatchPeeringsProcedure = "/foggara.v1.MessagesService/WatchPeerings"
+	// ChannelsServiceOpenChannelProcedure is the fully-qualified name of the ChannelsService's
+	// OpenChannel RPC.
+	ChannelsServiceOpenChannelProcedure = "/foggara.v1.ChannelsService/OpenChannel"
+	// ChannelsServiceCloseChannelProcedure is the fully-qualified name of the ChannelsService's
+	// CloseChannel RPC.
+	ChannelsServiceCloseChannelProcedure = "/foggara.v1.ChannelsService/CloseChannel"
+	// ChannelsServiceListChannelsProcedure is the fully-qualified name of the ChannelsService's
+	// ListChannels RPC.
+	ChannelsServiceListChannelsProcedure = "/foggara.v1.ChannelsService/ListChannels"
+	// ChannelsServiceFlushProcedure is the fully-qualified name of the ChannelsService's Flush RPC.
+	ChannelsServiceFlushProcedure = "/foggara.v1.ChannelsService/Flush"
+	// PeeringsServiceEndPeeringProcedure is the fully-qualified name of the PeeringsService's
+	// EndPeering RPC.
+	PeeringsServiceEndPeeringProcedure = "/foggara.v1.PeeringsService/EndPeering"
 )
 
 // MessagesServiceClient is a client for the foggara.v1.MessagesService service.
@@ -269,4 +287,232 @@ func (UnimplementedMessagesServiceHandler) ReceiveStream(context.Context, *conne
 
 func (UnimplementedMessagesServiceHandler) WatchPeerings(context.Context, *connect.Request[v1.WatchPeeringsRequest], *connect.ServerStream[v1.PeeringEvent]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.MessagesService.WatchPeerings is not implemented"))
+}
+
+// ChannelsServiceClient is a client for the foggara.v1.ChannelsService service.
+type ChannelsServiceClient interface {
+	// OpenChannel opens a channel. It may be repeated with the same settings.
+	OpenChannel(context.Context, *connect.Request[v1.OpenChannelRequest]) (*connect.Response[v1.OpenChannelResponse], error)
+	// CloseChannel flushes a channel, drops its unread messages and frees its name.
+	CloseChannel(context.Context, *connect.Request[v1.CloseChannelRequest]) (*connect.Response[v1.CloseChannelResponse], error)
+	// ListChannels gives the open channels.
+	ListChannels(context.Context, *connect.Request[v1.ListChannelsRequest]) (*connect.Response[v1.ListChannelsResponse], error)
+	// Flush waits until the messages accepted so far are in their targets' inboxes.
+	Flush(context.Context, *connect.Request[v1.FlushRequest]) (*connect.Response[v1.FlushResponse], error)
+}
+
+// NewChannelsServiceClient constructs a client for the foggara.v1.ChannelsService service. By
+// default, it uses the Connect protocol with the binary Protobuf Codec, asks for gzipped responses,
+// and sends uncompressed requests. To use the gRPC or gRPC-Web protocols, supply the
+// connect.WithGRPC() or connect.WithGRPCWeb() options.
+//
+// The URL supplied here should be the base URL for the Connect or gRPC server (for example,
+// http://api.acme.com or https://acme.com/grpc).
+func NewChannelsServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...connect.ClientOption) ChannelsServiceClient {
+	baseURL = strings.TrimRight(baseURL, "/")
+	channelsServiceMethods := v1.File_api_foggara_v1_messages_proto.Services().ByName("ChannelsService").Methods()
+	return &channelsServiceClient{
+		openChannel: connect.NewClient[v1.OpenChannelRequest, v1.OpenChannelResponse](
+			httpClient,
+			baseURL+ChannelsServiceOpenChannelProcedure,
+			connect.WithSchema(channelsServiceMethods.ByName("OpenChannel")),
+			connect.WithClientOptions(opts...),
+		),
+		closeChannel: connect.NewClient[v1.CloseChannelRequest, v1.CloseChannelResponse](
+			httpClient,
+			baseURL+ChannelsServiceCloseChannelProcedure,
+			connect.WithSchema(channelsServiceMethods.ByName("CloseChannel")),
+			connect.WithClientOptions(opts...),
+		),
+		listChannels: connect.NewClient[v1.ListChannelsRequest, v1.ListChannelsResponse](
+			httpClient,
+			baseURL+ChannelsServiceListChannelsProcedure,
+			connect.WithSchema(channelsServiceMethods.ByName("ListChannels")),
+			connect.WithClientOptions(opts...),
+		),
+		flush: connect.NewClient[v1.FlushRequest, v1.FlushResponse](
+			httpClient,
+			baseURL+ChannelsServiceFlushProcedure,
+			connect.WithSchema(channelsServiceMethods.ByName("Flush")),
+			connect.WithClientOptions(opts...),
+		),
+	}
+}
+
+// channelsServiceClient implements ChannelsServiceClient.
+type channelsServiceClient struct {
+	openChannel  *connect.Client[v1.OpenChannelRequest, v1.OpenChannelResponse]
+	closeChannel *connect.Client[v1.CloseChannelRequest, v1.CloseChannelResponse]
+	listChannels *connect.Client[v1.ListChannelsRequest, v1.ListChannelsResponse]
+	flush        *connect.Client[v1.FlushRequest, v1.FlushResponse]
+}
+
+// OpenChannel calls foggara.v1.ChannelsService.OpenChannel.
+func (c *channelsServiceClient) OpenChannel(ctx context.Context, req *connect.Request[v1.OpenChannelRequest]) (*connect.Response[v1.OpenChannelResponse], error) {
+	return c.openChannel.CallUnary(ctx, req)
+}
+
+// CloseChannel calls foggara.v1.ChannelsService.CloseChannel.
+func (c *channelsServiceClient) CloseChannel(ctx context.Context, req *connect.Request[v1.CloseChannelRequest]) (*connect.Response[v1.CloseChannelResponse], error) {
+	return c.closeChannel.CallUnary(ctx, req)
+}
+
+// ListChannels calls foggara.v1.ChannelsService.ListChannels.
+func (c *channelsServiceClient) ListChannels(ctx context.Context, req *connect.Request[v1.ListChannelsRequest]) (*connect.Response[v1.ListChannelsResponse], error) {
+	return c.listChannels.CallUnary(ctx, req)
+}
+
+// Flush calls foggara.v1.ChannelsService.Flush.
+func (c *channelsServiceClient) Flush(ctx context.Context, req *connect.Request[v1.FlushRequest]) (*connect.Response[v1.FlushResponse], error) {
+	return c.flush.CallUnary(ctx, req)
+}
+
+// ChannelsServiceHandler is an implementation of the foggara.v1.ChannelsService service.
+type ChannelsServiceHandler interface {
+	// OpenChannel opens a channel. It may be repeated with the same settings.
+	OpenChannel(context.Context, *connect.Request[v1.OpenChannelRequest]) (*connect.Response[v1.OpenChannelResponse], error)
+	// CloseChannel flushes a channel, drops its unread messages and frees its name.
+	CloseChannel(context.Context, *connect.Request[v1.CloseChannelRequest]) (*connect.Response[v1.CloseChannelResponse], error)
+	// ListChannels gives the open channels.
+	ListChannels(context.Context, *connect.Request[v1.ListChannelsRequest]) (*connect.Response[v1.ListChannelsResponse], error)
+	// Flush waits until the messages accepted so far are in their targets' inboxes.
+	Flush(context.Context, *connect.Request[v1.FlushRequest]) (*connect.Response[v1.FlushResponse], error)
+}
+
+// NewChannelsServiceHandler builds an HTTP handler from the service implementation. It returns the
+// path on which to mount the handler and the handler itself.
+//
+// By default, handlers support the Connect, gRPC, and gRPC-Web protocols with the binary Protobuf
+// and JSON codecs. They also support gzip compression.
+func NewChannelsServiceHandler(svc ChannelsServiceHandler, opts ...connect.HandlerOption) (string, http.Handler) {
+	channelsServiceMethods := v1.File_api_foggara_v1_messages_proto.Services().ByName("ChannelsService").Methods()
+	channelsServiceOpenChannelHandler := connect.NewUnaryHandler(
+		ChannelsServiceOpenChannelProcedure,
+		svc.OpenChannel,
+		connect.WithSchema(channelsServiceMethods.ByName("OpenChannel")),
+		connect.WithHandlerOptions(opts...),
+	)
+	channelsServiceCloseChannelHandler := connect.NewUnaryHandler(
+		ChannelsServiceCloseChannelProcedure,
+		svc.CloseChannel,
+		connect.WithSchema(channelsServiceMethods.ByName("CloseChannel")),
+		connect.WithHandlerOptions(opts...),
+	)
+	channelsServiceListChannelsHandler := connect.NewUnaryHandler(
+		ChannelsServiceListChannelsProcedure,
+		svc.ListChannels,
+		connect.WithSchema(channelsServiceMethods.ByName("ListChannels")),
+		connect.WithHandlerOptions(opts...),
+	)
+	channelsServiceFlushHandler := connect.NewUnaryHandler(
+		ChannelsServiceFlushProcedure,
+		svc.Flush,
+		connect.WithSchema(channelsServiceMethods.ByName("Flush")),
+		connect.WithHandlerOptions(opts...),
+	)
+	return "/foggara.v1.ChannelsService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case ChannelsServiceOpenChannelProcedure:
+			channelsServiceOpenChannelHandler.ServeHTTP(w, r)
+		case ChannelsServiceCloseChannelProcedure:
+			channelsServiceCloseChannelHandler.ServeHTTP(w, r)
+		case ChannelsServiceListChannelsProcedure:
+			channelsServiceListChannelsHandler.ServeHTTP(w, r)
+		case ChannelsServiceFlushProcedure:
+			channelsServiceFlushHandler.ServeHTTP(w, r)
+		default:
+			http.NotFound(w, r)
+		}
+	})
+}
+
+// UnimplementedChannelsServiceHandler returns CodeUnimplemented from all methods.
+type UnimplementedChannelsServiceHandler struct{}
+
+func (UnimplementedChannelsServiceHandler) OpenChannel(context.Context, *connect.Request[v1.OpenChannelRequest]) (*connect.Response[v1.OpenChannelResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.ChannelsService.OpenChannel is not implemented"))
+}
+
+func (UnimplementedChannelsServiceHandler) CloseChannel(context.Context, *connect.Request[v1.CloseChannelRequest]) (*connect.Response[v1.CloseChannelResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.ChannelsService.CloseChannel is not implemented"))
+}
+
+func (UnimplementedChannelsServiceHandler) ListChannels(context.Context, *connect.Request[v1.ListChannelsRequest]) (*connect.Response[v1.ListChannelsResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.ChannelsService.ListChannels is not implemented"))
+}
+
+func (UnimplementedChannelsServiceHandler) Flush(context.Context, *connect.Request[v1.FlushRequest]) (*connect.Response[v1.FlushResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.ChannelsService.Flush is not implemented"))
+}
+
+// PeeringsServiceClient is a client for the foggara.v1.PeeringsService service.
+type PeeringsServiceClient interface {
+	// EndPeering ends it, and can hold the validator off. Logs and heads go on.
+	EndPeering(context.Context, *connect.Request[v1.EndPeeringRequest]) (*connect.Response[v1.EndPeeringResponse], error)
+}
+
+// NewPeeringsServiceClient constructs a client for the foggara.v1.PeeringsService service. By
+// default, it uses the Connect protocol with the binary Protobuf Codec, asks for gzipped responses,
+// and sends uncompressed requests. To use the gRPC or gRPC-Web protocols, supply the
+// connect.WithGRPC() or connect.WithGRPCWeb() options.
+//
+// The URL supplied here should be the base URL for the Connect or gRPC server (for example,
+// http://api.acme.com or https://acme.com/grpc).
+func NewPeeringsServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...connect.ClientOption) PeeringsServiceClient {
+	baseURL = strings.TrimRight(baseURL, "/")
+	peeringsServiceMethods := v1.File_api_foggara_v1_messages_proto.Services().ByName("PeeringsService").Methods()
+	return &peeringsServiceClient{
+		endPeering: connect.NewClient[v1.EndPeeringRequest, v1.EndPeeringResponse](
+			httpClient,
+			baseURL+PeeringsServiceEndPeeringProcedure,
+			connect.WithSchema(peeringsServiceMethods.ByName("EndPeering")),
+			connect.WithClientOptions(opts...),
+		),
+	}
+}
+
+// peeringsServiceClient implements PeeringsServiceClient.
+type peeringsServiceClient struct {
+	endPeering *connect.Client[v1.EndPeeringRequest, v1.EndPeeringResponse]
+}
+
+// EndPeering calls foggara.v1.PeeringsService.EndPeering.
+func (c *peeringsServiceClient) EndPeering(ctx context.Context, req *connect.Request[v1.EndPeeringRequest]) (*connect.Response[v1.EndPeeringResponse], error) {
+	return c.endPeering.CallUnary(ctx, req)
+}
+
+// PeeringsServiceHandler is an implementation of the foggara.v1.PeeringsService service.
+type PeeringsServiceHandler interface {
+	// EndPeering ends it, and can hold the validator off. Logs and heads go on.
+	EndPeering(context.Context, *connect.Request[v1.EndPeeringRequest]) (*connect.Response[v1.EndPeeringResponse], error)
+}
+
+// NewPeeringsServiceHandler builds an HTTP handler from the service implementation. It returns the
+// path on which to mount the handler and the handler itself.
+//
+// By default, handlers support the Connect, gRPC, and gRPC-Web protocols with the binary Protobuf
+// and JSON codecs. They also support gzip compression.
+func NewPeeringsServiceHandler(svc PeeringsServiceHandler, opts ...connect.HandlerOption) (string, http.Handler) {
+	peeringsServiceMethods := v1.File_api_foggara_v1_messages_proto.Services().ByName("PeeringsService").Methods()
+	peeringsServiceEndPeeringHandler := connect.NewUnaryHandler(
+		PeeringsServiceEndPeeringProcedure,
+		svc.EndPeering,
+		connect.WithSchema(peeringsServiceMethods.ByName("EndPeering")),
+		connect.WithHandlerOptions(opts...),
+	)
+	return "/foggara.v1.PeeringsService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case PeeringsServiceEndPeeringProcedure:
+			peeringsServiceEndPeeringHandler.ServeHTTP(w, r)
+		default:
+			http.NotFound(w, r)
+		}
+	})
+}
+
+// UnimplementedPeeringsServiceHandler returns CodeUnimplemented from all methods.
+type UnimplementedPeeringsServiceHandler struct{}
+
+func (UnimplementedPeeringsServiceHandler) EndPeering(context.Context, *connect.Request[v1.EndPeeringRequest]) (*connect.Response[v1.EndPeeringResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.PeeringsService.EndPeering is not implemented"))
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,14 +30,16 @@ const (
 func newReceiveCommand(a *app) *cobra.Command {
 	var (
 		lane    laneFlag
+		channel string
 		count   uint64
 		timeout time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "receive",
 		Short: "Print messages from validators",
-		Long: `Print messages from other validators, one per line: sender, lane and payload.
-Control characters are escaped; --json gives the exact payload, in base64.
+		Long: `Print messages from other validators, one per line: sender, lane or channel,
+and payload. Control characters are escaped; --json gives the exact payload, in
+base64.
 
 Messages wait in the daemon until they are received, and each lane has one
 consumer at a time. At the timeout or on Ctrl-C, every message already taken is
@@ -45,7 +48,7 @@ and fails if fewer came.`,
 		Example: `  foggara receive
   foggara receive --lane bulk --count 1 --timeout 10s --json`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			r := receiver{app: a, limit: math.MaxUint64, timeout: timeout}
+			r := receiver{app: a, channel: channel, limit: math.MaxUint64, timeout: timeout}
 			counted := cmd.Flags().Changed("count")
 			if counted {
 				r.limit = count
@@ -64,6 +67,7 @@ and fails if fewer came.`,
 		},
 	}
 	addLaneFlag(cmd, &lane, "the `LANE` to receive from: urgent or bulk (default: both)")
+	a.addChannelFlag(cmd, &channel, "receive from")
 	cmd.Flags().Uint64Var(&count, "count", 0, "stop after `N` messages (default: no limit)")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "stop after this long, such as 10s (default: no limit)")
 	return cmd
@@ -75,6 +79,7 @@ and fails if fewer came.`,
 type receiver struct {
 	*app
 	lanes   []foggarav1.Lane
+	channel string
 	limit   uint64
 	timeout time.Duration
 
@@ -93,7 +98,7 @@ func (r *receiver) run(ctx context.Context) error {
 	r.stream = client(r.app, foggarav1connect.NewMessagesServiceClient).ReceiveStream(streamCtx)
 	defer func() { _ = r.stream.CloseResponse() }()
 
-	r.grant(r.lanes)
+	r.grant(&foggarav1.ReceiveStreamRequest{Lanes: r.lanes, Channel: r.channel})
 	defer context.AfterFunc(ctx, r.closeRequest)()
 
 	out := bufio.NewWriterSize(r.stdout, 64<<10)
@@ -116,7 +121,7 @@ func (r *receiver) run(ctx context.Context) error {
 		if r.printed == r.limit {
 			stop()
 		} else if r.granted < r.limit && r.granted-r.printed <= receiveWindow/2 {
-			r.grant(nil)
+			r.grant(&foggarav1.ReceiveStreamRequest{})
 		}
 	}
 }
@@ -138,13 +143,13 @@ func afterGrace(ctx context.Context, grace time.Duration, f func()) (stop func()
 }
 
 // grant fills the window. If the send fails, Receive has the reason.
-func (r *receiver) grant(lanes []foggarav1.Lane) {
-	credit := min(r.limit, r.printed+receiveWindow) - r.granted
-	r.granted += credit
+func (r *receiver) grant(req *foggarav1.ReceiveStreamRequest) {
+	req.Credit = min(r.limit, r.printed+receiveWindow) - r.granted
+	r.granted += req.Credit
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.closed {
-		_ = r.stream.Send(&foggarav1.ReceiveStreamRequest{Lanes: lanes, Credit: credit})
+		_ = r.stream.Send(req)
 	}
 }
 
@@ -164,9 +169,10 @@ func (r *receiver) write(out *bufio.Writer, messages []*foggarav1.IncomingMessag
 				Lane    string `json:"lane"`
 				Payload []byte `json:"payload"`
 				Peering uint64 `json:"peering"`
-			}{m.From, laneName(m.Lane), nonNil(m.Payload), m.Peering})
+				Channel string `json:"channel,omitempty"`
+			}{m.From, laneName(m.Lane), nonNil(m.Payload), m.Peering, m.Channel})
 		} else {
-			_, _ = fmt.Fprintf(out, "%s  %-6s  %s\n", text.Clean(validatorLabel(m.From, m.FromName)), laneName(m.Lane), text.Clean(string(m.Payload)))
+			_, _ = fmt.Fprintf(out, "%s  %-6s  %s\n", text.Clean(validatorLabel(m.From, m.FromName)), cmp.Or(m.Channel, laneName(m.Lane)), text.Clean(string(m.Payload)))
 		}
 	}
 	r.printed += uint64(len(messages))

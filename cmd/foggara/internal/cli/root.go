@@ -49,6 +49,7 @@ control socket in its home directory.`,
 		newBroadcastCommand(a),
 		newSendCommand(a),
 		newReceiveCommand(a),
+		newChannelsCommand(a),
 	)
 	addGroup(root, "Streams", newExposeCommand(a), newForwardCommand(a))
 	addGroup(root, "Heads and logs", newHeadsCommand(a), newLogCommand(a))
@@ -63,7 +64,7 @@ control socket in its home directory.`,
 func checkFlags(cmd *cobra.Command, _ []string) error {
 	// A script with an unset variable must not get the default home, a new node
 	// key that is then never overwritten, or a feeder that it did not choose.
-	for _, name := range []string{"home", "network", "network-file", "validators", "node-key", "from"} {
+	for _, name := range []string{"home", "network", "network-file", "validators", "node-key", "from", "channel"} {
 		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return fmt.Errorf("--%s is empty: give it a value, or leave the flag out", name)
 		}

@@ -53,6 +53,7 @@ or unverified.`,
 	cmd.Flags().StringArrayVar(&b.to, "to", nil, "a validator's `KEY` or name; repeat it for several (default: the whole set)")
 	cmd.Flags().BoolVar(&lines, "lines", false, "send each line, without its newline, as a message")
 	addLaneFlag(cmd, &b.lane, "the `LANE` to send on: urgent (default) or bulk")
+	a.addChannelFlag(cmd, &b.channel, "send on")
 	return cmd
 }
 
@@ -60,6 +61,7 @@ or unverified.`,
 type broadcaster struct {
 	messages foggarav1connect.MessagesServiceClient
 	lane     laneFlag
+	channel  string
 	to       []string
 	sent     int
 
@@ -97,7 +99,7 @@ func (b *broadcaster) sendInput(ctx context.Context, a *app, args []string, line
 func (b *broadcaster) send(ctx context.Context, payloads [][]byte) error {
 	req := &foggarav1.BroadcastRequest{}
 	for _, payload := range payloads {
-		req.Messages = append(req.Messages, &foggarav1.OutgoingMessage{Payload: payload, Lane: b.lane.lane, To: b.to})
+		req.Messages = append(req.Messages, &foggarav1.OutgoingMessage{Payload: payload, Lane: b.lane.lane, To: b.to, Channel: b.channel})
 	}
 	res, err := b.messages.Broadcast(ctx, connect.NewRequest(req))
 	if err != nil {
@@ -118,28 +120,35 @@ func (b *broadcaster) send(ctx context.Context, payloads [][]byte) error {
 
 func newSendCommand(a *app) *cobra.Command {
 	var lane laneFlag
+	req := &foggarav1.SendRequest{}
 	cmd := &cobra.Command{
 		Use:   "send KEY [FILE]",
 		Short: "Send a message to one validator",
 		Long: `Send FILE, or stdin, as one message to the validator with this key or name.
 It fails, with the reason, unless the message is queued for a live peering.`,
 		Example: `  echo hello | foggara send val1
-  foggara send ed25519:bd9914d1... block.bin --lane bulk`,
+  foggara send ed25519:bd9914d1... block.bin --lane bulk
+  foggara send val1 tx.bin --channel mempool --wait`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			payload, err := a.readWhole(cmd.Context(), args[1:])
 			if err != nil {
 				return err
 			}
-			req := &foggarav1.SendRequest{To: args[0], Payload: payload, Lane: lane.lane}
+			req.To, req.Payload, req.Lane = args[0], payload, lane.lane
 			res, err := client(a, foggarav1connect.NewMessagesServiceClient).Send(cmd.Context(), connect.NewRequest(req))
 			if err != nil {
 				return err
 			}
-			out := map[string]any{"to": res.Msg.To, "lane": laneName(lane.lane), "bytes": len(payload)}
+			out := map[string]any{"to": res.Msg.To, "lane": laneName(max(lane.lane, res.Msg.Lane)), "bytes": len(payload)}
+			if req.Channel != "" {
+				out["channel"] = req.Channel
+			}
 			return a.printf(out, "Queued %d bytes for %s", len(payload), validatorLabel(args[0], ""))
 		},
 	}
 	addLaneFlag(cmd, &lane, "the `LANE` to send on: urgent (default) or bulk")
+	a.addChannelFlag(cmd, &req.Channel, "send on")
+	cmd.Flags().BoolVar(&req.Wait, "wait", false, "wait for room if the queue is full")
 	return cmd
 }

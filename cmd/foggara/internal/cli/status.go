@@ -11,6 +11,7 @@ import (
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
 	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
+	"github.com/foggara/foggara/protocols/broadcast"
 )
 
 // statusTimeout keeps a health check from hanging on a frozen daemon.
@@ -42,6 +43,7 @@ func (a *app) printStatus(s *foggarav1.StatusResponse) error {
 	if s.ValidatorName != "" {
 		validator += " (" + s.ValidatorName + ")"
 	}
+	weight := broadcast.Weight{Reachable: s.ReachableWeight, Total: s.TotalWeight}
 	rows := [][]string{
 		row("Peer ID", s.PeerId),
 		row("Network", s.Network),
@@ -50,6 +52,9 @@ func (a *app) printStatus(s *foggarav1.StatusResponse) error {
 	}
 	if s.Validator != "" {
 		rows = append(rows, row("Reachable", fmt.Sprintf("%d of %d other validators", s.ReachableValidators, s.OtherValidators)))
+		if weight.Total > 0 {
+			rows = append(rows, row("Weight", describeWeight(weight)))
+		}
 	}
 	rows = append(rows, labelled("Addresses", s.Addrs)...)
 	rows = append(rows, labelled("Warnings", s.Warnings)...)
@@ -62,7 +67,18 @@ func (a *app) printStatus(s *foggarav1.StatusResponse) error {
 		OtherValidators     uint32   `json:"otherValidators"`
 		Peers               uint32   `json:"peers"`
 		Warnings            []string `json:"warnings"`
-	}{s.PeerId, s.Network, nonNil(s.Addrs), s.Validator, s.ReachableValidators, s.OtherValidators, s.Peers, nonNil(s.Warnings)}, rows...)
+		ReachableWeight     uint64   `json:"reachableWeight"`
+		TotalWeight         uint64   `json:"totalWeight"`
+		ReachableShare      float64  `json:"reachableShare"`
+	}{s.PeerId, s.Network, nonNil(s.Addrs), s.Validator, s.ReachableValidators, s.OtherValidators, s.Peers, nonNil(s.Warnings), weight.Reachable, weight.Total, weight.Share()}, rows...)
+}
+
+func describeWeight(w broadcast.Weight) string {
+	verdict := "not more than two thirds"
+	if w.Quorum() {
+		verdict = "more than two thirds"
+	}
+	return fmt.Sprintf("%.1f%% is reachable, with this node: %s", 100*w.Share(), verdict)
 }
 
 func newPeersCommand(a *app) *cobra.Command {

@@ -26,6 +26,7 @@ func newValidatorsCommand(a *app) *cobra.Command {
   unreachable  its node has proved itself before, and has no peering now
   unverified   its binding is expired or revoked, or its node has not proved itself
   unknown      no binding or pin is known
+  known        its binding or pin is valid, and this node keeps no peerings
 
 The table shortens keys; --json gives them whole.`,
 		Example: `  foggara validators
@@ -38,7 +39,7 @@ The table shortens keys; --json gives them whole.`,
 			return a.printValidators(list)
 		},
 	}
-	cmd.AddCommand(newValidatorsSetCommand(a), newValidatorsWaitCommand(a))
+	cmd.AddCommand(newValidatorsSetCommand(a), newValidatorsWaitCommand(a), newValidatorsDisconnectCommand(a))
 	return cmd
 }
 
@@ -168,16 +169,18 @@ func (a *app) loadSet(ctx context.Context, path, scheme string) (*setfile.File, 
 
 func newValidatorsWaitCommand(a *app) *cobra.Command {
 	var count uint32
+	var quorum bool
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "wait",
 		Short: "Wait until validators are reachable",
 		Long: `Wait until this node has a peering with every other validator of the set, or
-with --count of them. At the timeout it fails, and says who is missing and why.`,
+with --count of them. With --quorum, wait until it and its peerings have more
+than two thirds of the weight. At the timeout it fails, and says who is missing.`,
 		Example: `  foggara validators wait
   foggara validators wait --count 2 --timeout 30s`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			req := &foggarav1.WaitValidatorsRequest{}
+			req := &foggarav1.WaitValidatorsRequest{Quorum: quorum}
 			if cmd.Flags().Changed("count") {
 				req.Count = &count
 			}
@@ -195,6 +198,8 @@ with --count of them. At the timeout it fails, and says who is missing and why.`
 		},
 	}
 	cmd.Flags().Uint32Var(&count, "count", 0, "wait for `N` validators besides this node (default all)")
+	cmd.Flags().BoolVar(&quorum, "quorum", false, "wait for more than two thirds of the weight")
+	cmd.MarkFlagsMutuallyExclusive("count", "quorum")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this `DURATION` (default never)")
 	return cmd
 }
