@@ -148,11 +148,14 @@ func (c *cluster) receive(ctx context.Context, e *env, to int, handle func(broad
 
 // broadcast fails unless msg was queued for every target.
 func (c *cluster) broadcast(ctx context.Context, from int, msg broadcast.Message, targets []peerstore.Key) error {
-	on := c.nodes[from].Broadcaster().Lane(msg.Lane)
-	if c.channels != nil {
+	b := c.nodes[from].Broadcaster()
+	on, res, err := b.Lane(msg.Lane), broadcast.Result{}, error(nil)
+	if c.channels == nil {
+		res, err = b.BroadcastToValidators(ctx, msg, targets)
+	} else {
 		on = c.channels[from]
+		res, err = on.Broadcast(ctx, msg.Payload, targets)
 	}
-	res, err := on.Broadcast(ctx, msg.Payload, targets)
 	if err == nil && res.Delivered != len(targets) {
 		err = fmt.Errorf("a broadcast to %d failed for %d and skipped %d; drops: %v", len(targets), res.Failed, res.Skipped, on.Stats().Drops)
 	}

@@ -49,5 +49,13 @@ func Example() {
 	result := must(services[0].BroadcastToValidators(ctx, broadcast.Message{Payload: []byte("vote")}, services[0].Targets()))
 	got := must(services[1].Receive(ctx))
 	fmt.Println(result.Delivered, string(got.Payload), got.From == signers[0].Key())
-	// Output: 1 vote true
+
+	// A message on a channel waits until its target has opened that too.
+	cfg := broadcast.ChannelConfig{Name: "blocks", Lane: broadcast.Bulk}
+	check(must(services[0].OpenChannel(cfg)).SendWait(ctx, signers[1].Key(), []byte("block")))
+	listener := must(services[1].Listen(must(services[1].OpenChannel(cfg))))
+	fmt.Println(must(listener.Next(ctx)).Event.Kind, string(must(listener.Next(ctx)).Payload))
+	// Output:
+	// 1 vote true
+	// up block
 }

@@ -10,4 +10,6 @@
 // its sender while the stream itself is always read. A receipt never means
 // that anything was processed or stored, and nothing is sent twice: after a
 // break, the application opens a new stream at a position that it has checked.
+//
+// A [Budget] bounds the memory of all of a node's streams together.
 package flow
