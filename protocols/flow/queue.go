@@ -172,7 +172,8 @@ func (q *queue) take(buf []byte, position *Prefix) (n int) {
 		*position = item.Prefix
 		q.pop()
 	}
-	if own := q.own(0); own < q.held {
+	// The first step is kept, so that a vote takes no lock that other queues share.
+	if own := max(q.own(0), minShare); own < q.held {
 		q.held = own
 		q.account.hold(own)
 	}

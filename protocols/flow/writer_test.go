@@ -153,7 +153,7 @@ func TestOneQueueAtATimeMayOverdrawAndNotForEver(t *testing.T) {
 		require.ErrorIs(t, stuck.Err(), ErrStalled)
 		require.NoError(t, w.Flush(t.Context()))
 		require.Greater(t, r.Progress(), uint64(len(large)))
-		require.Zero(t, cfg.Budget.Used(Queues))
+		require.Equal(t, minShare, cfg.Budget.Used(Queues))
 	})
 }
 
