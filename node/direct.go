@@ -7,7 +7,7 @@ func (n *Node) Direct() *direct.Service { return n.direct }
 
 // startDirect shares the uplink, the memory and the DHT with lanes and logs.
 func (n *Node) startDirect() (err error) {
-	cfg := direct.Config{Pacer: n.cfg.Broadcast.Pacer, Routing: n.cfg.Cascade.Routing}
+	cfg := direct.Config{Pacer: n.cfg.Broadcast.Pacer, Budget: n.cfg.Broadcast.Budget, Routing: n.cfg.Cascade.Routing}
 	if n.direct, err = direct.New(n.host, n.identity, n.membership, cfg); err != nil {
 		return err
 	}
