@@ -85,6 +85,7 @@ type nodeConfig struct {
 	clockBack time.Duration
 	noGossip  bool // gossipsub drops all that arrives
 	libp2p    []libp2p.Option
+	pubsub    []pubsub.Option
 	topic     []TopicOption
 }
 
@@ -111,7 +112,7 @@ func (c *cluster) bare(cfg nodeConfig) *node {
 	ctx, cancel := context.WithCancel(context.Background())
 	n := &node{t: c.t, cfg: cfg, host: h, closers: []func(){func() { _ = h.Close() }, cancel}}
 	c.nodes = append(c.nodes, n)
-	var opts []pubsub.Option
+	opts := cfg.pubsub
 	if cfg.noGossip {
 		opts = append(opts, pubsub.WithAppSpecificRpcInspector(func(peer.ID, *pubsub.RPC) error { return ErrClosed }))
 	}

@@ -45,6 +45,7 @@ func NewPubSub(ctx context.Context, h host.Host, opts ...pubsub.Option) (*pubsub
 		pubsub.WithSubscriptionFilter(newSubscriptionLimit(h.Network())),
 		pubsub.WithAppSpecificRpcInspector(screen.inspect),
 		pubsub.WithRawTracer(screen),
+		scoring(),
 		pubsub.WithLogger(slog.New(logging.SlogHandler()).With("logger", "pubsub")),
 	}, opts...)...)
 }

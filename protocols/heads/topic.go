@@ -93,6 +93,7 @@ func (t *Topic) subscribe() (err error) {
 	if t.gossip, err = ps.Join(name, pubsub.WithTopicMessageIdFn(messageID)); err != nil {
 		return err
 	}
+	_ = t.gossip.SetScoreParams(topicScore()) // fails on a pubsub that keeps no scores
 	if err := ps.RegisterTopicValidator(name, t.onGossip, pubsub.WithValidatorConcurrency(maxValidations)); err != nil {
 		return errors.Join(err, t.gossip.Close())
 	}
