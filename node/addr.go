@@ -108,6 +108,12 @@ func checkTransport(addr multiaddr.Multiaddr) error {
 	switch addr[len(addr)-1].Code() {
 	case multiaddr.P_UDP, multiaddr.P_QUIC:
 		return fmt.Errorf("%q names no usable transport: write /quic-v1 after the UDP port", addr)
+	case multiaddr.P_TLS, multiaddr.P_SNI, multiaddr.P_HTTP, multiaddr.P_HTTPS:
+		return fmt.Errorf("%q names no usable transport: write /ws or /tls/ws after the TCP port", addr)
+	case multiaddr.P_WS, multiaddr.P_WSS:
+		if _, err := addr.ValueForProtocol(multiaddr.P_TCP); err != nil {
+			return fmt.Errorf("%q has no TCP port, and WebSocket runs on TCP: end it in /tcp/PORT/ws or /tcp/PORT/tls/ws", addr)
+		}
 	case multiaddr.P_IP4, multiaddr.P_IP6, multiaddr.P_DNS, multiaddr.P_DNS4, multiaddr.P_DNS6:
 		return fmt.Errorf("%q has no port: add /udp/4747/quic-v1 or /tcp/4747", addr)
 	}

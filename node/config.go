@@ -16,6 +16,7 @@ import (
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/flow"
+	"github.com/foggara/foggara/protocols/gossip"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -38,6 +39,9 @@ type Config struct {
 	// NodeKey decides the peer ID. It is not saved, and must match the home's
 	// key if there is one. The default is the home's key, or a new one.
 	NodeKey crypto.PrivKey
+	// Secrets make the network private: a peer must prove one of them. The home keeps
+	// them, in place of its own if those include one of them. The default is the home's.
+	Secrets []Secret
 
 	// Binding, Signer and Pinned are three ways to make the node a validator;
 	// set at most one. The home keeps the result. Binding was signed elsewhere,
@@ -56,6 +60,8 @@ type Config struct {
 	// Announce replaces the addresses that the node gives to others. An empty list
 	// that is not nil gives none.
 	Announce []multiaddr.Multiaddr
+	// WebSocket has the certificates for /tls/ws.
+	WebSocket WebSocketConfig
 	// Bootstrap adds to the network's bootstrap peers.
 	Bootstrap []multiaddr.Multiaddr
 	// MaxPeers bounds the connected peers that are not validators, writers of
@@ -88,6 +94,8 @@ type Config struct {
 	Cascade   cascade.Config
 	// Coded tunes coded broadcast, and shares the pacer of Broadcast if it has none.
 	Coded coded.Config
+	// Gossip bounds what the node carries on applications' own topics.
+	Gossip gossip.Config
 
 	// Control serves the control API on a socket in Home.
 	Control bool
@@ -104,6 +112,9 @@ type Config struct {
 }
 
 func (c *Config) check() error {
+	if _, err := keysOf(c.Secrets); err != nil {
+		return err
+	}
 	claims := 0
 	for _, set := range []bool{c.Binding != nil, c.Signer != nil, !c.Pinned.IsZero()} {
 		if set {

@@ -27,7 +27,7 @@ func TestConfigMistakes(t *testing.T) {
 		"names no peer":                      {Join: loopback()[0]},
 		"own peer ID":                        {NodeKey: key, Join: addrs("/ip4/127.0.0.1/tcp/1/p2p/" + id.String())[0]},
 		"write /quic-v1 after":               {Network: network, Listen: addrs("/ip4/127.0.0.1/udp/0")},
-		"end it in /udp/PORT/quic-v1":        {Network: network, Listen: addrs("/ip4/127.0.0.1/tcp/0/ws")},
+		"end it in /udp/PORT/quic-v1":        {Network: network, Listen: addrs("/ip4/127.0.0.1/udp/0/webrtc-direct")},
 		"pass the key as Config.NodeKey":     {Network: network, Libp2p: []libp2p.Option{libp2p.Identity(key)}},
 		`binding is for network "main"`:      {Network: network, NodeKey: key, Binding: bind("main", id)},
 		"binding is for another node":        {Network: network, Binding: bind("test", id)},

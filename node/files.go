@@ -30,6 +30,7 @@ var homeFiles = []homeFile{
 	{name: lockName},
 	{name: keyName},
 	{name: networkName},
+	{name: secretName},
 	{name: configName, loss: "its settings"},
 	{name: claimName, loss: "its validator"},
 	{name: dataName, dir: true},
@@ -44,6 +45,8 @@ var homeFiles = []homeFile{
 type format struct {
 	stored.Versioned
 	Network string `json:"network"`
+	// Private says that the home has a secret. Network then ends in privateMark.
+	Private bool `json:"private,omitempty"`
 	// Held is the files that the home has had, so that losing one does not look
 	// like never having had it.
 	Held []string `json:"held,omitempty"`
@@ -60,12 +63,14 @@ func (h *Home) prepareData(network string) error {
 	if h.dir == "" {
 		return nil
 	}
-	switch f, err := h.readFormat(); {
+	f, err := h.readFormat()
+	switch {
 	case err != nil:
 		return err
-	case f.Version != 0 && f.Network != network:
+	case f.Private && f.network() == "": // it got its secret before its network
+	case f.Version != 0 && f.network() != network:
 		return fmt.Errorf("%s holds the data of network %q, and this node is on %q: move it away, or use another home",
-			h.path(dataName), f.Network, network)
+			h.path(dataName), f.network(), network)
 	case f.Version != 0:
 		return nil
 	case h.used():
@@ -74,7 +79,8 @@ func (h *Home) prepareData(network string) error {
 	if err := os.MkdirAll(h.path(dataName), 0o700); err != nil {
 		return err
 	}
-	return stored.WriteJSON(h.path(formatName), &format{Network: network})
+	f.set(network, f.Private)
+	return stored.WriteJSON(h.path(formatName), &f)
 }
 
 // used reports whether the home holds anything that belongs to one peer ID.

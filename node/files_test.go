@@ -33,7 +33,7 @@ func tree(t *testing.T, dir string) map[string]string {
 func fullHome(t *testing.T) (dir string, requireWhole func(*testing.T, *Node)) {
 	network, keys := newNetwork(t, 2)
 	h := newHome(t, network)
-	n := start(t, Config{Home: h.Dir(), Signer: keys[0]})
+	n := start(t, Config{Home: h.Dir(), Signer: keys[0], Secrets: []Secret{NewSecret()}})
 	require.NoError(t, n.SetValidators(network.Validators[:1]))
 	l, err := n.Logs().Open(cascade.LogConfig{Name: "blocks", Writers: []peer.ID{n.ID()}})
 	require.NoError(t, err)
@@ -48,6 +48,7 @@ func fullHome(t *testing.T) (dir string, requireWhole func(*testing.T, *Node)) {
 	}
 	return h.Dir(), func(t *testing.T, again *Node) {
 		require.Equal(t, n.ID(), again.ID())
+		require.Equal(t, n.Secrets(), again.Secrets())
 		require.Equal(t, n.cfg.Listen, again.cfg.Listen)
 		require.Equal(t, peerstore.Self{Key: keys[0].Key()}, again.Identity().View().Self())
 		require.Len(t, again.Identity().Validators(), 1)

@@ -26,6 +26,7 @@ const (
 	networkName  = "network.toml"
 	configName   = "config.toml"
 	claimName    = "binding.json"
+	secretName   = "secret"
 	lockName     = "lock"
 	dataName     = "data"
 	formatName   = "data/format.json"
@@ -186,11 +187,11 @@ func (h *Home) create(name string, data []byte, perm fs.FileMode) error {
 	return atomicfile.Create(h.path(name), data, perm)
 }
 
-// keyWarning is no error, since mounted secrets often have a wider mode.
-func (h *Home) keyWarning() string {
-	info, err := os.Stat(h.path(keyName))
+// modeWarning is no error, since mounted secrets often have a wider mode.
+func (h *Home) modeWarning(name, what string) string {
+	info, err := os.Stat(h.path(name))
 	if err != nil || runtime.GOOS == "windows" || info.Mode().Perm()&0o007 == 0 {
 		return ""
 	}
-	return fmt.Sprintf("other users can read the node key: run chmod 600 %s", h.path(keyName))
+	return fmt.Sprintf("other users can read %s: run chmod 600 %s", what, h.path(name))
 }

@@ -20,7 +20,7 @@ func (n *Node) startHost() error {
 	}
 	n.onClose(n.limits.Close) // the host closes it too, unless it was given another
 	var extra []multiaddr.Multiaddr
-	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.dialDefaults, func(c *libp2p.Config) error {
+	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.dialDefaults, n.guard.Option, func(c *libp2p.Config) error {
 		extra, c.ListenAddrs = c.ListenAddrs, []multiaddr.Multiaddr{}
 		return nil
 	})

@@ -16,6 +16,8 @@ type InitOptions struct {
 	Network *Network
 	// NodeKey becomes node.key. The default is a new Ed25519 key.
 	NodeKey crypto.PrivKey
+	// Secrets make the home private; see Config.
+	Secrets []Secret
 	// Listen goes into config.toml. The default is QUIC and TCP on every IPv4
 	// interface, on DefaultPort if that is free and else on any free port.
 	Listen []multiaddr.Multiaddr
@@ -30,7 +32,7 @@ type InitOptions struct {
 // if an option differs from what the home holds, it writes nothing and the error
 // matches fs.ErrExist.
 func InitHome(dir string, opts InitOptions) (_ *Home, err error) {
-	addrs := Config{Listen: opts.Listen, Announce: opts.Announce, Bootstrap: opts.Bootstrap}
+	addrs := Config{Listen: opts.Listen, Announce: opts.Announce, Bootstrap: opts.Bootstrap, Secrets: opts.Secrets}
 	if err := addrs.check(); err != nil {
 		return nil, err
 	}
@@ -48,7 +50,8 @@ func InitHome(dir string, opts InitOptions) (_ *Home, err error) {
 	if err := h.agreesWith(opts); err != nil {
 		return nil, err
 	}
-	if !opts.AcceptMissing && h.has(keyName) && h.has(configName) && (opts.Network == nil || h.has(networkName)) {
+	keys, _ := keysOf(opts.Secrets) // checked above
+	if !opts.AcceptMissing && h.has(keyName) && h.has(configName) && (opts.Network == nil || h.has(networkName)) && (keys == nil || h.has(secretName)) {
 		return h, nil
 	}
 	h, lock, err := takeHome(dir)
@@ -65,6 +68,9 @@ func InitHome(dir string, opts InitOptions) (_ *Home, err error) {
 		}
 	}
 	err = errors.Join(h.saveKey(), h.saveConfig(addrs))
+	if err == nil {
+		err = h.keepSecrets(keys)
+	}
 	if err == nil && description != nil {
 		err = h.create(networkName, description, 0o644)
 	}
@@ -87,6 +93,9 @@ func (h *Home) agreesWith(opts InitOptions) error {
 		if held, err := h.Network(); err != nil || held.Fingerprint() != opts.Network.Fingerprint() {
 			return h.differs(networkName)
 		}
+	}
+	if keys, _ := keysOf(opts.Secrets); keys != nil && h.has(secretName) && !h.holds(keys) {
+		return h.differs(secretName)
 	}
 	if !h.has(configName) {
 		return nil

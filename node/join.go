@@ -31,6 +31,10 @@ func (n *Node) fetchNetwork(ctx context.Context) error {
 	if err := n.home.prepareData(network.Name); err != nil {
 		return err
 	}
+	// First, so that no crash leaves a private network's file in an open home.
+	if err := n.keepSecrets(); err != nil {
+		return err
+	}
 	if err := n.home.create(networkName, description, 0o644); err != nil {
 		return err
 	}

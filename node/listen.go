@@ -53,7 +53,7 @@ func listenError(addr string, err error) error {
 	case errors.Is(err, fs.ErrPermission):
 		remedy = "choose a port above 1023"
 	case errors.Is(err, swarm.ErrNoTransport):
-		remedy = "end it in /udp/PORT/quic-v1 or /tcp/PORT"
+		remedy = "end it in /udp/PORT/quic-v1 or /tcp/PORT, or for WebSocket in /tcp/PORT/ws"
 	}
 	return fmt.Errorf("cannot listen on %s: %w; %s", addr, err, remedy)
 }

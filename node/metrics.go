@@ -27,6 +27,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	c.collectDirect(s)
 	c.collectChannels(s)
 	c.collectHeads(s)
+	c.collectGossip(s)
+	c.collectSecrets(s)
 	for _, l := range c.node.logs.Logs() {
 		collectLog(s.with("log", l.Name()), l.Status())
 	}

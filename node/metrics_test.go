@@ -38,7 +38,7 @@ func TestMetricsAndReadiness(t *testing.T) {
 	network.Validators[1].Name = "a \"name\"\n"
 	key, id := newNodeKey(t)
 	network.Logs = []cascade.LogConfig{{Name: "blocks", Writers: []peer.ID{id}}}
-	a := start(t, Config{Network: network, NodeKey: key, Signer: keys[0], Listen: loopback(), HTTP: "127.0.0.1:0"})
+	a := start(t, Config{Network: network, NodeKey: key, Signer: keys[0], Listen: loopback(), HTTP: "127.0.0.1:0", Secrets: []Secret{NewSecret()}})
 	expect := func(n *Node, path string, status int, part string) {
 		t.Helper()
 		got, body := get(t, n, path)
@@ -51,7 +51,7 @@ func TestMetricsAndReadiness(t *testing.T) {
 	expect(a, "/readyz?validators=many", http.StatusBadRequest, "whole number")
 	expect(a, "/debug/pprof/heap", http.StatusNotFound, "")
 
-	b := start(t, Config{Join: a.Addrs()[0], Signer: keys[1], Listen: loopback(), HTTP: "127.0.0.1:0", Pprof: true})
+	b := start(t, Config{Secrets: a.Secrets(), Join: a.Addrs()[0], Signer: keys[1], Listen: loopback(), HTTP: "127.0.0.1:0", Pprof: true})
 	awaitMesh(t, patience, a, b)
 	expect(a, "/readyz", http.StatusOK, "ok")
 	expect(a, "/readyz?validators=2", http.StatusServiceUnavailable, "2 are needed")
@@ -80,7 +80,7 @@ func TestMetricsAndReadiness(t *testing.T) {
 	var exported []string
 	for n, lines := range map[*Node][]string{
 		a: {
-			`validators 3`, `validators_reachable 1`, `binding_valid 1`, `members 1`,
+			`validators 3`, `secret_connections{secret="` + a.Secrets()[0].ID() + `"} [1-9]`, `validators_reachable 1`, `binding_valid 1`, `members 1`,
 			`validator_reachable{name="v2",.*} 0`, `validator_rtt_seconds{name="a \\"name\\"\\n",.*} .*[1-9].*`,
 			`sent_messages_total{lane="urgent",name="a .*} 1`, `queue_bytes{lane="urgent",name="a .*} 0`,
 			`messages_dropped_total{reason="not_found"} 1`, `heads_dropped_total{reason="rejected",topic="dag"} [1-9]\d*`,

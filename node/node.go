@@ -7,12 +7,14 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/secret"
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/node/internal/limits"
 	"github.com/foggara/foggara/peerstore"
@@ -20,6 +22,7 @@ import (
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/direct"
+	"github.com/foggara/foggara/protocols/gossip"
 	"github.com/foggara/foggara/protocols/heads"
 	"github.com/foggara/foggara/protocols/membership"
 )
@@ -35,6 +38,7 @@ type Node struct {
 	joined      *membership.Joined
 
 	limits      *limits.Manager
+	guard       *secret.Guard // nil in an open network
 	policy      *dial.Policy
 	withholds   bool      // the policy chooses which addresses are published
 	host        host.Host // with the policy attached
@@ -42,6 +46,8 @@ type Node struct {
 	identity    *peerstore.Store
 	membership  *membership.Service
 	pubsub      *pubsub.PubSub
+	penalised   atomic.Int64 // peers whose score in pubsub is below zero
+	gossip      *gossip.Service
 	heads       *heads.Service
 	logs        *cascade.Service
 	broadcaster *broadcast.Service

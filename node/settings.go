@@ -17,6 +17,7 @@ import (
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/flow"
+	"github.com/foggara/foggara/protocols/gossip"
 )
 
 const (
@@ -45,6 +46,10 @@ func (s *settings) table() []setting {
 		listSetting("bootstrap", &s.Bootstrap, parseBootstrapAddr),
 		sizeSetting("memory", &s.Memory, flow.DefaultMemory),
 
+		textSetting("websocket.cert_file", &s.WebSocket.CertFile, "", anyText),
+		textSetting("websocket.key_file", &s.WebSocket.KeyFile, "", anyText),
+		textSetting("websocket.ca_file", &s.WebSocket.CAFile, "", anyText),
+
 		countSetting("peers.max", &s.MaxPeers, DefaultMaxPeers, 1, maxCount),
 		listSetting("peers.trusted", &s.Trusted, parsePeerID),
 		boolSetting("peers.dht", &s.NoDHT, true),
@@ -69,6 +74,9 @@ func (s *settings) table() []setting {
 		countSetting("heads.seen_ids", &heads.SeenIDs, 1000, 1, maxCount),
 		timeSetting("heads.announce_interval", &heads.AnnounceInterval, 100*time.Millisecond, 0),
 		timeSetting("heads.repair_interval", &heads.RepairInterval, 3*time.Second, 0),
+
+		boolSetting("pubsub.relay", &s.Gossip.NoRelay, true),
+		sizeSetting("pubsub.rate", &s.Gossip.Rate, gossip.DefaultRate),
 
 		boolSetting("logs.follow", &s.NoFollow, true),
 		listSetting("logs.skip", &s.SkipLogs, anyText),

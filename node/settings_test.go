@@ -12,6 +12,7 @@ import (
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
+	"github.com/foggara/foggara/protocols/gossip"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -42,6 +43,7 @@ func TestEverySettingReachesTheConfig(t *testing.T) {
 			AnnounceInterval: 200 * time.Millisecond, RepairInterval: 6 * time.Second,
 		},
 		Cascade: cascade.Config{MaxFollowers: 8, MaxAbsentSlots: 32, LagCap: 2 << 30, SlotExpiry: 48 * time.Hour, Timeout: 9 * time.Second},
+		Gossip:  gossip.Config{NoRelay: true, Rate: 1 << 20}, WebSocket: WebSocketConfig{CertFile: "cert.pem", KeyFile: "key.pem", CAFile: "ca.pem"},
 		Control: true, ControlTCP: "127.0.0.1:4748", HTTP: "127.0.0.1:9747", Pprof: true,
 	}, cfg)
 	require.Equal(t, Logging{Level: "warn", Format: "json"}, s.logging)

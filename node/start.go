@@ -22,6 +22,9 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.readNetwork(); err != nil {
 		return err
 	}
+	if err := n.readSecrets(); err != nil {
+		return err
+	}
 	remembered, err := n.readRemembered()
 	if err != nil {
 		return err
@@ -44,7 +47,10 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.startHTTP(); err != nil {
 		return err
 	}
-	return n.startControl()
+	if err := n.startControl(); err != nil {
+		return err
+	}
+	return n.keepSecrets()
 }
 
 // openHome locks the home, and takes the settings and the node key from it.
@@ -65,7 +71,7 @@ func (n *Node) openHome() error {
 			return err
 		}
 	}
-	n.warnings.set("node key", n.home.keyWarning())
+	n.warnings.set("node key", n.home.modeWarning(keyName, "the node key"))
 	switch {
 	case n.cfg.NodeKey != nil:
 		return n.home.useKey(n.cfg.NodeKey)
@@ -138,7 +144,7 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 	or(&n.cfg.Broadcast.Pacer, flow.NewPacer())
 	or(&n.cfg.Cascade.Pacer, n.cfg.Broadcast.Pacer)
 	or(&n.cfg.Broadcast.Budget, flow.NewBudget(n.cfg.Memory))
-	for _, start := range []func() error{n.startDHT, n.startHeads, n.startLogs, n.startDirect} {
+	for _, start := range []func() error{n.startDHT, n.startGossip, n.startHeads, n.startLogs, n.startDirect} {
 		if err := start(); err != nil {
 			return err
 		}
@@ -152,11 +158,6 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 }
 
 func (n *Node) startHeads() (err error) {
-	ctx, stop := context.WithCancel(context.Background())
-	n.onClose(func() error { stop(); return nil })
-	if n.pubsub, err = heads.NewPubSub(ctx, n.host); err != nil {
-		return err
-	}
 	cfg := n.cfg.Heads
 	cfg.Network = n.network.Name
 	if cfg.Protected == nil {
@@ -178,7 +179,7 @@ func (n *Node) startControl() error {
 		return nil
 	}
 	server, err := control.Serve(control.Backend{
-		Host: n.host, Identity: n.identity, Membership: n.membership, Direct: n.direct,
+		Host: n.host, Identity: n.identity, Membership: n.membership, Direct: n.direct, Gossip: n.gossip,
 		Broadcaster: n.broadcaster, Coded: n.coded, Heads: n.heads, Logs: n.logs, NetworkLogs: n.networkLogs(), Node: n,
 	}, cfg)
 	if err != nil {

@@ -19,11 +19,16 @@ import (
 func (n *Node) transportDefaults(c *libp2p.Config) error {
 	var opts []libp2p.Option
 	if len(c.PSK) > 0 && slices.ContainsFunc(slices.Concat(n.cfg.Listen, c.ListenAddrs), isQUIC) {
-		return errors.New("libp2p.PrivateNetwork does not work on QUIC: listen on TCP alone")
+		return errors.New("libp2p.PrivateNetwork does not work on QUIC: listen on TCP alone, or use Config.Secrets")
 	}
 	if c.Transports == nil {
 		// With SO_REUSEPORT, crossed dials fail and a port in use goes unnoticed.
 		opts = append(opts, libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()))
+		ws, err := n.webSocket(slices.Concat(n.cfg.Listen, c.ListenAddrs))
+		if err != nil {
+			return err
+		}
+		opts = append(opts, ws)
 		if len(c.PSK) == 0 {
 			opts = append(opts, libp2p.Transport(quic.NewTransport, certs.QUIC()))
 		}

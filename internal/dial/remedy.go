@@ -19,6 +19,10 @@ func Remedy(message string) string {
 		return OpenFilesRemedy
 	case strings.Contains(message, "certificate has expired or is not yet valid"), strings.Contains(message, "tls: bad certificate"):
 		return clockRemedy
+	case strings.Contains(message, "certificate signed by unknown authority"):
+		return "name the authority of its certificate in websocket.ca_file"
+	case strings.Contains(message, "x509: cannot validate certificate for"), strings.Contains(message, "x509: certificate is valid for"):
+		return "dial it by the DNS name in its certificate"
 	}
 	return ""
 }

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/secret"
 	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/internal/text"
 )
@@ -79,7 +81,7 @@ func (s *Service) connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.I
 		err = errNotFoggara
 	}
 	if err != nil {
-		return "", &StepError{addr, StepNetwork, err}
+		return "", &StepError{addr, StepNetwork, secret.Explain(err)}
 	}
 	if len(transport) > 0 {
 		if err := dial.For(s.host).Probe(ctx, id, transport); err != nil {
@@ -92,6 +94,7 @@ func (s *Service) connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.I
 // awaitCheck has id checked on one connection after another, since those of
 // crossed dials can be closed under it.
 func (s *Service) awaitCheck(ctx context.Context, id peer.ID, verdict <-chan error) error {
+	var last network.Conn
 	for {
 		conns := s.host.Network().ConnsToPeer(id)
 		var n *neighbour
@@ -112,8 +115,9 @@ func (s *Service) awaitCheck(ctx context.Context, id peer.ID, verdict <-chan err
 		case closed:
 			return ErrClosed
 		case n == nil:
-			return errHungUp
+			return whyClosed(ctx, last)
 		}
+		last = n.conn
 		select {
 		case err := <-verdict:
 			return err
@@ -122,6 +126,17 @@ func (s *Service) awaitCheck(ctx context.Context, id peer.ID, verdict <-chan err
 			return fmt.Errorf("no answer from the peer: %w", ctx.Err())
 		}
 	}
+}
+
+// whyClosed asks a closed connection, which may be nil, whether a private node ended it.
+func whyClosed(ctx context.Context, conn network.Conn) error {
+	if conn != nil {
+		err := streams.Call(ctx, conn, helloProtocol, stepTimeout, nil, func(*streams.Stream) error { return nil })
+		if err := secret.Explain(err); errors.Is(err, secret.ErrRefused) {
+			return err
+		}
+	}
+	return errHungUp
 }
 
 // settle gives the calls of Connect that wait for id their verdict. The caller

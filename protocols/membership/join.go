@@ -12,6 +12,7 @@ import (
 
 	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/frame"
+	"github.com/foggara/foggara/internal/secret"
 	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
@@ -87,7 +88,7 @@ func fetchAny(ctx context.Context, h host.Host, addrs []multiaddr.Multiaddr) (Jo
 		case streams.Unsupported(err):
 			err = errNotFoggara
 		}
-		return Joined{}, &StepError{addr, StepFetch, err}
+		return Joined{}, &StepError{addr, StepFetch, secret.Explain(err)}
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/time/rate"
 
+	"github.com/foggara/foggara/internal/secret"
 	"github.com/foggara/foggara/internal/statement"
 	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/internal/wait"
@@ -179,7 +180,7 @@ func (s *Service) failed(n *neighbour, err error) {
 	if n.ctx.Err() != nil || n.conn.IsClosed() {
 		return
 	}
-	if !n.member && (streams.Unsupported(err) || errors.Is(err, errMalformed)) {
+	if !n.member && (streams.Unsupported(err) || errors.Is(err, errMalformed) || errors.Is(secret.Explain(err), secret.ErrRefused)) {
 		s.settle(n.peer, err)
 	}
 	if s.job(n) == nil {

@@ -16,6 +16,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/secret"
 	"github.com/foggara/foggara/internal/wait"
 )
 
@@ -70,7 +71,7 @@ func mostHopeful[E error](failures []E) E {
 func hopeless(err error) bool {
 	var step *StepError
 	return errors.As(err, &step) && (step.Step == StepPeerID || step.Step == StepAddress) ||
-		errors.Is(err, ErrNoDescription) || errors.Is(err, swarm.ErrNoTransport)
+		errors.Is(err, ErrNoDescription) || errors.Is(err, swarm.ErrNoTransport) || errors.Is(err, secret.ErrRefused)
 }
 
 // reach connects h to the peer that addr names. Names are left to the host, which
@@ -122,6 +123,8 @@ func explainCause(addr multiaddr.Multiaddr, err error) *StepError {
 	switch {
 	case errors.As(err, &mismatch):
 		return &StepError{addr, StepPeerID, fmt.Errorf("the node at that address is %s: correct the part after /p2p/", mismatch.Actual)}
+	case errors.Is(err, secret.ErrRefused):
+		return &StepError{addr, StepNetwork, err}
 	case errors.Is(err, swarm.ErrDialToSelf):
 		return &StepError{addr, StepAddress, fmt.Errorf("%w: this node itself listens there. For a peer on another machine, give that machine's address, not a loopback one", err)}
 	case dial.Remedy(err.Error()) != "":

@@ -14,6 +14,7 @@ import (
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/direct"
+	"github.com/foggara/foggara/protocols/gossip"
 	"github.com/foggara/foggara/protocols/heads"
 )
 
@@ -31,6 +32,7 @@ var errorCodes = []struct {
 		broadcast.ErrSelf, broadcast.ErrTooLarge, broadcast.ErrUnknownLane, broadcast.ErrInvalidChannel,
 		cascade.ErrInvalid, cascade.ErrTooLarge,
 		heads.ErrInvalidName, heads.ErrTooLarge, heads.ErrRejected,
+		gossip.ErrInvalidTopic, gossip.ErrTooLarge,
 	}},
 	{connect.CodeNotFound, []error{peerstore.ErrUnknownName, broadcast.ErrNotFound, cascade.ErrNotFound}},
 	{connect.CodeFailedPrecondition, []error{
@@ -49,8 +51,8 @@ var errorCodes = []struct {
 	{connect.CodeUnavailable, []error{direct.ErrUnreachable, direct.ErrClosed}},
 	{connect.CodeDataLoss, []error{cascade.ErrDamaged}},
 	{connect.CodeInternal, []error{cascade.ErrStorage}},
-	{connect.CodeResourceExhausted, []error{broadcast.ErrQueueFull, coded.ErrQueueFull, broadcast.ErrLagged, broadcast.ErrTooManyChannels, heads.ErrTooManyTopics}},
-	{connect.CodeUnavailable, []error{broadcast.ErrUnreachable, broadcast.ErrPeeringEnded, broadcast.ErrClosed, coded.ErrClosed, cascade.ErrClosed, heads.ErrClosed}},
+	{connect.CodeResourceExhausted, []error{broadcast.ErrQueueFull, coded.ErrQueueFull, broadcast.ErrLagged, broadcast.ErrTooManyChannels, heads.ErrTooManyTopics, gossip.ErrTooManyTopics, gossip.ErrTooManySubscriptions}},
+	{connect.CodeUnavailable, []error{broadcast.ErrUnreachable, broadcast.ErrPeeringEnded, broadcast.ErrClosed, coded.ErrClosed, cascade.ErrClosed, heads.ErrClosed, gossip.ErrClosed}},
 }
 
 // invalid is the error for a malformed request.

@@ -27,6 +27,7 @@ import (
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/coded"
 	"github.com/foggara/foggara/protocols/direct"
+	"github.com/foggara/foggara/protocols/gossip"
 	"github.com/foggara/foggara/protocols/heads"
 	"github.com/foggara/foggara/protocols/membership"
 )
@@ -56,6 +57,7 @@ type Backend struct {
 	Coded       *coded.Service
 	Direct      *direct.Service
 	Heads       *heads.Service
+	Gossip      *gossip.Service
 	Logs        *cascade.Service
 	// NetworkLogs are the logs of network.toml, followed or not.
 	NetworkLogs []cascade.LogConfig
@@ -110,6 +112,7 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 	mux.Handle(foggarav1connect.NewChannelsServiceHandler(channelsService{b}, opts))
 	mux.Handle(foggarav1connect.NewPeeringsServiceHandler(channelsService{b}, opts))
 	mux.Handle(foggarav1connect.NewHeadsServiceHandler(headsService{b, topics}, opts))
+	mux.Handle(foggarav1connect.NewPubSubServiceHandler(pubsubService{b.Gossip}, opts))
 	mux.Handle(foggarav1connect.NewLogServiceHandler(logService{b}, opts))
 
 	if err := s.listen(cfg, s.track(mux)); err != nil {

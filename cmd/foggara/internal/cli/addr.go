@@ -13,7 +13,7 @@ import (
 )
 
 // transports is what the daemon can listen on, after an IP address.
-var transports = []string{"udp/quic-v1", "tcp"}
+var transports = []string{"udp/quic-v1", "tcp", "tcp/ws", "tcp/tls/ws", "tcp/wss"}
 
 // parseAddrs parses the values of a flag, each of which may be a list with commas.
 func parseAddrs(flag string, values []string, parse func(string) (multiaddr.Multiaddr, error)) (addrs []multiaddr.Multiaddr, err error) {
@@ -52,7 +52,7 @@ func parseListenAddr(value string) (multiaddr.Multiaddr, error) {
 	}
 	// The library says what is wrong with an address that starts with no IP address.
 	if _, err := manet.ToIP(addr); err == nil && !slices.Contains(transports, strings.Join(names, "/")) {
-		return nil, fmt.Errorf("%q names no usable transport: end it in /udp/PORT/quic-v1 or /tcp/PORT", addr)
+		return nil, fmt.Errorf("%q names no usable transport: end it in /udp/PORT/quic-v1 or /tcp/PORT, or for WebSocket in /tcp/PORT/ws or /tcp/PORT/tls/ws", addr)
 	}
 	return addr, nil
 }

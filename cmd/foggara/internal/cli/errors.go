@@ -23,6 +23,7 @@ func explain(err error) string {
 	if errors.Is(err, node.ErrIncomplete) {
 		line += ", or go on without it after foggara init --accept-missing"
 	}
+	line = secretRemedy(err, line)
 	return dial.WithRemedy(strings.ReplaceAll(strings.TrimSpace(line), "\n", "; "))
 }
 

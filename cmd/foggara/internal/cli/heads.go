@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -142,47 +141,16 @@ after N lines, and fails if fewer came.`,
 		Args:    cobra.ExactArgs(1),
 		PreRunE: checkTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx, cancel := withTimeout(cmd.Context(), timeout)
-			defer cancel()
-			counted, limit := cmd.Flags().Changed("count"), uint64(math.MaxUint64)
-			if counted {
-				limit = count
-			}
-			switch printed, err := a.watchHeads(ctx, args[0], limit); {
-			case err == nil || ctx.Err() == nil && !timedOut(err):
-				return err
-			case !counted:
-				return nil
-			case cmd.Context().Err() != nil:
-				return fmt.Errorf("interrupted after %d of %d announcements", printed, count)
-			default:
-				return fmt.Errorf("timed out after %s with %d of %d announcements: allow more time, or check the topic's peers with foggara heads topics", timeout, printed, count)
-			}
+			return watch(cmd, count, timeout, "announcements", "check the topic's peers with foggara heads topics",
+				func(ctx context.Context) (*connect.ServerStreamForClient[foggarav1.OriginHeads], error) {
+					return a.headsClient().WatchHeads(ctx, connect.NewRequest(&foggarav1.WatchHeadsRequest{Topic: args[0]}))
+				},
+				func(o *foggarav1.OriginHeads) error { return a.printOrigins(o) })
 		},
 	}
 	cmd.Flags().Uint64Var(&count, "count", 0, "stop after `N` announcements (default: no limit)")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "stop after this long, such as 10s (default: no limit)")
 	return cmd
-}
-
-// watchHeads prints at most limit announcements, and returns how many.
-func (a *app) watchHeads(ctx context.Context, topic string, limit uint64) (printed uint64, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := a.headsClient().WatchHeads(ctx, connect.NewRequest(&foggarav1.WatchHeadsRequest{Topic: topic}))
-	if err != nil {
-		return 0, err
-	}
-	defer func() {
-		cancel() // or Close would wait for the daemon to end the stream
-		_ = stream.Close()
-	}()
-	for ; printed < limit && stream.Receive(); printed++ {
-		if err := a.printOrigins(stream.Msg()); err != nil {
-			return printed, err
-		}
-	}
-	return printed, stream.Err()
 }
 
 func newHeadsTopicsCommand(a *app) *cobra.Command {

@@ -21,7 +21,7 @@ type initFlags struct {
 	set     *setfile.File // what --validators holds
 
 	network, networkFile, validators, nodeKey, scheme string
-	listen, announce, bootstrap                       []string
+	listen, announce, bootstrap, secrets              []string
 	acceptMissing                                     bool
 }
 
@@ -71,6 +71,7 @@ free and on another if not. The port is saved in config.toml.`,
 	flags.StringArrayVar(&f.announce, "announce", nil, "a `MULTIADDR` at which others reach this node, as behind NAT; repeat it for several")
 	flags.StringArrayVar(&f.bootstrap, "bootstrap", nil, "the `MULTIADDR` of a member, added to network.toml; repeat it for several")
 	flags.BoolVar(&f.acceptMissing, "accept-missing", false, "let the node go on without the files that its home has lost")
+	secretFileFlag(cmd, &f.secrets)
 	return cmd
 }
 
@@ -85,6 +86,9 @@ func (f *initFlags) options() (opts node.InitOptions, err error) {
 		return opts, err
 	}
 	opts.AcceptMissing = f.acceptMissing
+	if opts.Secrets, err = loadSecrets(f.secrets); err != nil {
+		return opts, err
+	}
 	opts.NodeKey, err = f.loadNodeKey()
 	return opts, err
 }

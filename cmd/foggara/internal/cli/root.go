@@ -41,6 +41,7 @@ control socket in its home directory.`,
 		newStatusCommand(a),
 		newPeersCommand(a),
 		newConnectCommand(a),
+		newSecretCommand(a),
 	)
 	addGroup(root, "Validators",
 		newKeyCommand(a),
@@ -52,7 +53,7 @@ control socket in its home directory.`,
 		newChannelsCommand(a),
 	)
 	addGroup(root, "Streams", newExposeCommand(a), newForwardCommand(a))
-	addGroup(root, "Heads and logs", newHeadsCommand(a), newLogCommand(a))
+	addGroup(root, "Heads, logs and gossip", newHeadsCommand(a), newLogCommand(a), newPubSubCommand(a))
 	addGroup(root, "Experiments", newTestnetCommand(a))
 	root.AddCommand(newVersionCommand(a))
 	root.InitDefaultCompletionCmd()

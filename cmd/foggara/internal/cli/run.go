@@ -14,8 +14,8 @@ import (
 
 func newRunCommand(a *app) *cobra.Command {
 	var (
-		join, listen []string
-		logFlags     node.Logging
+		join, listen, secrets []string
+		logFlags              node.Logging
 	)
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -37,6 +37,9 @@ fingerprint and saves it. It never replaces one that it has.`,
 			if cfg.Listen, err = parseAddrs("--listen", listen, parseListenAddr); err != nil {
 				return err
 			}
+			if cfg.Secrets, err = loadSecrets(secrets); err != nil {
+				return err
+			}
 			if cfg.JoinAlso, err = parseAddrs("--join", join, node.ParsePeerAddr); err != nil {
 				return err
 			}
@@ -52,6 +55,7 @@ fingerprint and saves it. It never replaces one that it has.`,
 	cmd.Flags().StringArrayVar(&listen, "listen", nil, "a `MULTIADDR` to listen on in this run, in place of the configured ones; repeat it for several")
 	cmd.Flags().StringVar(&logFlags.Level, "log-level", "", "log at this `LEVEL`: debug, info, warn or error (default: as in config.toml)")
 	cmd.Flags().StringVar(&logFlags.Format, "log-format", "", "log in this `FORMAT`: text or json (default: as in config.toml)")
+	secretFileFlag(cmd, &secrets)
 	return cmd
 }
 

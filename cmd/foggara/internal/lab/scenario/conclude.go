@@ -141,5 +141,7 @@ func (r *runner) summarize(channel traffic.Channel, all []time.Duration) report.
 	return l
 }
 
-func seconds(d time.Duration) float64      { return float64(d.Milliseconds()) / 1e3 }
-func milliseconds(d time.Duration) float64 { return float64(d.Round(time.Microsecond).Microseconds()) / 1e3 }
+func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1e3 }
+func milliseconds(d time.Duration) float64 {
+	return float64(d.Round(time.Microsecond).Microseconds()) / 1e3
+}
