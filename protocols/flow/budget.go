@@ -56,6 +56,7 @@ type pool struct {
 	used      int
 	lent      int       // held beyond a share, or by no one Account
 	overdraft int       // the part of lent, beyond its half, that was taken by force
+	passing   *Shared   // the one queued item that may exceed the pool
 	starvedAt time.Time // when a stream last lacked the room for a single item
 }
 
@@ -191,8 +192,6 @@ func (p *pool) beyond(held int) int { return max(held-int(p.share.Load()), 0) }
 // lends leaves as much free as the borrower had already, so that a long backlog
 // stops growing while a short one still can.
 func (p *pool) lends(n, borrowed int) bool { return p.lent+n+borrowed <= p.size/2 }
-
-func (p *pool) overdrawn() bool { return p.overdraft > 0 }
 
 // divide sizes the shares. It keeps spare places, so that it seldom visits the Accounts.
 func (p *pool) divide() {

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"encoding/binary"
 	"sync"
 	"time"
@@ -62,8 +63,7 @@ func (q *queue) own(n int) int {
 	return (int(q.bytes) - q.shared + q.count*entrySize + n + minShare - 1) / minShare * minShare
 }
 
-// afford finds room in the Budget for e. An empty queue may overdraw it, unless
-// another has, so that an item of any size can leave.
+// afford finds room in the Budget for e, and sets e.shared if it counts there.
 func (q *queue) afford(e *entry) (ok bool) {
 	need := q.own(entrySize + len(e.Data))
 	if q.account == nil || need <= q.held {
@@ -72,21 +72,21 @@ func (q *queue) afford(e *entry) (ok bool) {
 	}
 	q.account.locked(func(p *pool) {
 		switch {
-		case e.shared != nil && e.shared.enter(p, int(q.bytes)):
-			ok, need = true, q.own(entrySize)
-			q.shared += len(e.Data)
+		case e.shared != nil && e.shared.enter(p, int(q.bytes), false):
 		case q.account.try(need, q.shared):
-			ok, e.shared = true, nil
-		case q.count == 0 && !p.overdrawn():
-			ok, e.shared = true, nil
-			q.account.force(need)
-		case q.count == 0:
-			p.starvedAt = time.Now()
+			ok, q.held, e.shared = true, need, nil
+			return
+		case q.count > 0:
+			return
+		default:
+			if e.shared = cmp.Or(e.shared, Share(e.Data)); !e.shared.enter(p, 0, true) {
+				p.starvedAt = time.Now()
+				return
+			}
 		}
-		if ok {
-			q.held = need
-			q.account.set(need)
-		}
+		ok, q.held = true, q.own(entrySize)
+		q.shared += len(e.Data)
+		q.account.set(q.held)
 	})
 	return ok
 }

@@ -9,14 +9,18 @@ type Shared struct {
 // Share wraps data, which must not change afterwards.
 func Share(data []byte) *Shared { return &Shared{data: data} }
 
-// enter counts s into a queue that holds backlog bytes. An empty queue may
-// overdraw the pool by one item, so that any item can leave.
-func (s *Shared) enter(p *pool, backlog int) bool {
+// enter counts s into a queue that holds backlog bytes. For an empty queue, one
+// item at a time may overdraw the pool, so that any item can leave.
+func (s *Shared) enter(p *pool, backlog int, overdraw bool) bool {
 	n := len(s.data)
 	if s.queues > 0 {
 		n = 0
 	}
-	if !p.lends(n, backlog) && (backlog > 0 || n > 0 && p.overdrawn()) {
+	switch {
+	case p.lends(n, backlog), backlog == 0 && n == 0:
+	case overdraw && p.passing == nil:
+		p.passing = s
+	default:
 		return false
 	}
 	s.queues++
@@ -33,5 +37,8 @@ func (s *Shared) leave(p *pool) {
 		p.used -= len(s.data)
 		p.lent -= len(s.data)
 		p.overdraw(-len(s.data))
+		if p.passing == s {
+			p.passing = nil
+		}
 	}
 }

@@ -20,3 +20,15 @@ func TestSharedDataCountsOnceUntilItsLastQueueEnds(t *testing.T) {
 	}
 	require.Zero(t, b.Used(Queues))
 }
+
+func TestWhatOthersForceLeavesAQueueItsOverdraft(t *testing.T) {
+	b, large := NewBudget(1<<20), make([]byte, 1<<20)
+	b.Open(Queues).Force(10 << 20)
+	first, second := PrepareWriter(WriterConfig{Budget: b}), PrepareWriter(WriterConfig{Budget: b})
+	require.NoError(t, first.TrySend(large))
+	require.ErrorIs(t, second.TrySend(large), ErrCapacity)
+	require.NoError(t, first.Close())
+	require.NoError(t, second.TrySend(large))
+	require.NoError(t, second.Close())
+	require.Equal(t, 10<<20, b.Used(Queues))
+}
