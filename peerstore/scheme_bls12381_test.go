@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-
 	"github.com/cloudflare/circl/ecc/bls12381"
 	"github.com/stretchr/testify/require"
 

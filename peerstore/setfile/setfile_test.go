@@ -1,6 +1,7 @@
 package setfile_test
 
 import (
+	"bytes"
 	"encoding/base64"
 	"fmt"
 	"os"
@@ -8,12 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/foggara/foggara/peerstore"
-	"github.com/foggara/foggara/peerstore/keyfile"
-	"github.com/foggara/foggara/peerstore/setfile"
 	"github.com/libp2p/go-libp2p/core/test"
 	"github.com/mr-tron/base58"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/peerstore/keyfile"
+	"github.com/foggara/foggara/peerstore/setfile"
 )
 
 type set = []peerstore.Validator
@@ -153,7 +155,17 @@ func FuzzParse(f *testing.F) {
 	for _, s := range samples(f) {
 		f.Add([]byte(s.file), s.scheme)
 	}
+	for _, template := range []string{
+		"name;key;power\none;$a;5\n\"t;o\";$aminos;3", "one $hexa\n{\"ed25519\":\"$b\"}",
+		`{"validators":[{"identityPubkey":"$58a","activatedStake":1e30},{"key":"$keyb","peerId":""}]}`,
+		`{"app_state":{"gentxs":[{"value":{"msg":[{"type":"MsgCreateValidator","value":{"pubkey":"$aminoa"}}]}}]}}`,
+	} {
+		f.Add([]byte(newTemplates(f).spell.Replace(template)), "")
+	}
 	f.Fuzz(func(t *testing.T, data []byte, scheme string) {
+		if file, err := setfile.Read(bytes.NewReader(data), scheme); err == nil {
+			require.NoError(t, peerstore.CheckValidators(file.Validators))
+		}
 		got, err := setfile.Parse(data, scheme)
 		if err != nil {
 			return

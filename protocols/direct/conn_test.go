@@ -21,7 +21,7 @@ import (
 )
 
 func TestAStreamIsANetConn(t *testing.T) {
-	for name, over := range map[string]func(*testing.T) *cluster{"QUIC": overQUIC, "TCP": overTCP} {
+	for name, over := range map[string]func(testing.TB) *cluster{"QUIC": overQUIC, "TCP": overTCP} {
 		t.Run(name, func(t *testing.T) {
 			c := over(t)
 			nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {

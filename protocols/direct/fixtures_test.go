@@ -32,14 +32,14 @@ type node struct {
 
 // cluster is two validators that know each other, and what it takes to add members.
 type cluster struct {
-	t       *testing.T
+	t       testing.TB
 	newHost func() host.Host
 	net     *simlink.Net // nil on loopback
 	set     []peerstore.Validator
 	a, b    node
 }
 
-func newCluster(t *testing.T, newHost func() host.Host) *cluster {
+func newCluster(t testing.TB, newHost func() host.Host) *cluster {
 	c := &cluster{t: t, newHost: newHost}
 	var signers []peerstore.Signer
 	for range 2 {
@@ -85,11 +85,11 @@ func (c *cluster) member() node {
 	return m
 }
 
-func overQUIC(t *testing.T) *cluster {
+func overQUIC(t testing.TB) *cluster {
 	return newCluster(t, func() host.Host { return hosttest.NewQUIC(t) })
 }
 
-func overTCP(t *testing.T) *cluster {
+func overTCP(t testing.TB) *cluster {
 	return newCluster(t, func() host.Host { return hosttest.New(t, flow.Muxer()) })
 }
 

@@ -47,7 +47,7 @@ func TestASidecarStreamIsWholeOrCut(t *testing.T) {
 	}
 
 	again := b.direct.Stream(t.Context())
-	defer again.CloseResponse()
+	defer func() { _ = again.CloseResponse() }()
 	require.NoError(t, errors.Join(again.Send(&foggarav1.StreamRequest{Accept: listening.Msg().Id}), again.CloseRequest()))
 	_, err = again.Receive()
 	requireCode(t, connect.CodeNotFound, err)
