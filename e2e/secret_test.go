@@ -91,3 +91,19 @@ func TestASecretIsRotatedByRestartsAndNeverLost(t *testing.T) {
 	a.start()
 	a.run("connect", homes[1].addr()).fails("has no secret")
 }
+
+func TestAReleasedNodeNeitherOpensAPrivateHomeNorGetsIn(t *testing.T) {
+	eachRelease(t, func(t *testing.T, r *release) {
+		_, file := newSecret(t)
+		private := newHome(t, "--network", "e2e", "--secret-file", file)
+		private.binary = r.binary
+		private.run("run").fails("(private)")
+
+		private.binary = binary
+		private.start()
+		old := homeOf(t, r.binary).init(quic, "--network", "e2e").start()
+		old.run("connect", private.addr()).fails()
+		private.run("connect", old.addr()).fails("the peer has none")
+		require.NotContains(t, old.run("peers").ok(), private.id)
+	})
+}

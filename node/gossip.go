@@ -51,7 +51,7 @@ func (c collector) collectGossip(s series) {
 	s.gauge("pubsub_penalised_peers", "Peers whose gossipsub score is below zero.", float64(c.node.penalised.Load()))
 	s.counter("pubsub_published_total", "Messages published.", stats.Published)
 	s.counter("pubsub_received_total", "Messages handed to subscriptions.", stats.Received)
-	for reason, count := range map[string]uint64{"slow_reader": stats.Missed, "over_rate": stats.OverRate} {
+	for reason, count := range map[string]uint64{"slow_reader": stats.Missed, "not_relayed": stats.NotRelayed} {
 		s.with("reason", reason).counter("pubsub_dropped_total", "Messages not handed to a subscription, or not relayed.", count)
 	}
 }

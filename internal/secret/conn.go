@@ -94,7 +94,7 @@ func (c *conn) ask(ctx context.Context, keys []Key) (err error) {
 	if c.stream, err = c.OpenStream(ctx); err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = c.stream.ResetWithError(codeNeeded) })()
+	defer context.AfterFunc(ctx, func() { _ = c.stream.Reset() })()
 	peers, lazy := ends{c.LocalPeer(), c.RemotePeer()}, multistream.NewMSSelect(c.stream, protocolID)
 	var shared []Key
 	if err = peers.write(lazy, keys, dialer); err == nil {
@@ -177,8 +177,8 @@ func (c *conn) tell(s network.MuxedStream, code uint32) {
 }
 
 // refuse tells the peer why for as long as ctx lasts, and closes the connection.
-func (c *conn) refuse(ctx context.Context, cause error) {
-	code, text := verdict(cause)
+func (c *conn) refuse(ctx context.Context, as side, cause error) {
+	code, text := verdict(as, cause)
 	c.shared.Store(nil)
 	c.tell(c.stream, code)
 	for open := true; open; {

@@ -103,7 +103,7 @@ func (g *Guard) admit(ctx context.Context, raw transport.CapableConn, as side) (
 	log.Debugw("refused a connection", "peer", raw.RemotePeer(), "addr", raw.RemoteMultiaddr(), "err", err)
 	telling, done := context.WithTimeout(timely, patience)
 	defer done()
-	c.refuse(telling, err)
+	c.refuse(telling, as, err)
 	return nil, err
 }
 

@@ -117,3 +117,21 @@ func TestDroppingASecretClosesOnlyWhatRestedOnIt(t *testing.T) {
 		require.ErrorIs(t, err, ErrWrong)
 	})
 }
+
+func TestADialThatIsCalledOffBlamesNoSecret(t *testing.T) {
+	simulate(t, func(t *testing.T, start func(*Guard) host.Host) {
+		keys := []Key{New()}
+		from, to := start(NewGuard(keys)), start(NewGuard(keys))
+		admitted := make(chan network.Conn, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		to.Network().Notify(&network.NotifyBundle{ConnectedF: func(_ network.Network, c network.Conn) {
+			cancel()
+			admitted <- c
+		}})
+		_, err := dialAt(ctx, from, to.ID(), to.Addrs()[0])
+		require.ErrorIs(t, err, context.Canceled)
+		err = ask(t.Context(), <-admitted, "/app")
+		require.Error(t, err)
+		require.NotErrorIs(t, Explain(err), ErrRefused)
+	})
+}

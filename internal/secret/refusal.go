@@ -57,10 +57,13 @@ func remoteCode(err error) uint32 {
 
 // verdict returns what a peer is told when the exchange with it failed with err.
 // Only QUIC carries the text.
-func verdict(err error) (code uint32, text string) {
+func verdict(as side, err error) (code uint32, text string) {
 	switch {
 	case errors.Is(err, ErrWrong):
 		return codeWrong, "this network is private, and your secret is not one of its secrets"
+	case as == dialer && !errors.Is(err, ErrOpen):
+		// The dial was called off, and the peer may be a member that has admitted it.
+		return 0, ""
 	case errors.Is(err, errCrowded):
 		return uint32(network.ConnRateLimited), errCrowded.Error()
 	}

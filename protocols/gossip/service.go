@@ -87,9 +87,9 @@ func New(h host.Host, cfg Config, start func(...pubsub.Option) (*pubsub.PubSub, 
 		sendMessages: rate.NewLimiter(publishRate, publishBurst), sendBytes: newByteLimiter(cfg.Rate),
 		neighbours: map[network.Conn]*neighbour{}, subscriptions: map[*Subscription]struct{}{},
 	}
-	s.limit.bytes = newByteLimiter(cfg.Rate)
+	s.limit.bytes, s.limit.backlog.queued = newByteLimiter(cfg.Rate), map[peer.ID]int{}
 	var err error
-	if s.pubsub, err = start(pubsub.WithDefaultValidator(s.validate, pubsub.WithValidatorInline(true))); err != nil {
+	if s.pubsub, err = start(pubsub.WithDefaultValidator(s.validate, pubsub.WithValidatorInline(true)), pubsub.WithRawTracer(&s.limit.backlog)); err != nil {
 		return nil, err
 	}
 	identified, err := h.EventBus().Subscribe(new(event.EvtPeerIdentificationCompleted))
@@ -191,8 +191,8 @@ type Stats struct {
 	// Topics are those that any member uses.
 	Topics, Subscriptions int
 	Published, Received   uint64
-	// Missed messages found a subscription full, and OverRate ones were not relayed.
-	Missed, OverRate uint64
+	// Missed messages found a subscription full, and NotRelayed ones a limit.
+	Missed, NotRelayed uint64
 }
 
 // Stats returns the current counts.

@@ -165,7 +165,7 @@ func TestRelayingKeepsToItsRateOrIsOff(t *testing.T) {
 			publish(t, nodes[0], "tx", half, half, half)
 			time.Sleep(5 * time.Second)
 			require.Len(t, drain(t, sub), want)
-			require.EqualValues(t, want/2, nodes[1].Stats().OverRate)
+			require.EqualValues(t, want/2, nodes[1].Stats().NotRelayed)
 		}
 	})
 }

@@ -4,14 +4,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
 	"golang.org/x/time/rate"
+
+	"github.com/foggara/foggara/internal/tracer"
 )
 
 // Refused messages that gossipsub may take in, as a rate a second and a burst.
@@ -25,7 +25,7 @@ const (
 // anything on. Gossipsub remembers a message's ID before it is validated, and has
 // one size limit for all topics. What the screen drops in error, repair brings.
 type screen struct {
-	silentTracer
+	tracer.Silent
 	// oversize lets one message a second that is too large reach its topic, which
 	// counts it against the sender.
 	oversize *rate.Limiter
@@ -74,22 +74,3 @@ func (s *screen) RejectMessage(m *pubsub.Message, reason string) {
 	own.Reserve() // which may leave a debt
 	s.all.Allow()
 }
-
-// silentTracer is the rest of a pubsub.RawTracer.
-type silentTracer struct{}
-
-func (silentTracer) OnNewOutboundStream(peer.ID, protocol.ID)             {}
-func (silentTracer) OnClosedOutboundStream(peer.ID)                       {}
-func (silentTracer) Join(string)                                          {}
-func (silentTracer) Leave(string)                                         {}
-func (silentTracer) Graft(peer.ID, string)                                {}
-func (silentTracer) Prune(peer.ID, string)                                {}
-func (silentTracer) ValidateMessage(*pubsub.Message)                      {}
-func (silentTracer) DeliverMessage(*pubsub.Message)                       {}
-func (silentTracer) DuplicateMessage(*pubsub.Message)                     {}
-func (silentTracer) ThrottlePeer(peer.ID)                                 {}
-func (silentTracer) RecvRPC(*pubsub.RPC)                                  {}
-func (silentTracer) SendRPC(*pubsub.RPC, peer.ID)                         {}
-func (silentTracer) SendRPCCompleted(*pubsub.RPC, peer.ID, time.Duration) {}
-func (silentTracer) DropRPC(*pubsub.RPC, peer.ID)                         {}
-func (silentTracer) UndeliverableMessage(*pubsub.Message)                 {}
