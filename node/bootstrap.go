@@ -28,14 +28,18 @@ func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
 }
 
 func (n *Node) startTrust() {
-	fixed := slices.Clone(n.cfg.Trusted)
+	fixed := slices.Concat(n.cfg.Trusted, n.cfg.relayPeers())
 	for _, l := range n.network.Logs {
 		fixed = append(fixed, l.Writers...)
 	}
 	n.spawn(n.limits.Trust(n.host, n.identity, fixed))
 }
 
+// bootstrapAddrs is empty for a hidden node, whose sentries stand in for them.
 func (n *Node) bootstrapAddrs() []multiaddr.Multiaddr {
+	if n.cfg.hidden() {
+		return nil
+	}
 	addrs := slices.Concat(n.cfg.Bootstrap, n.cfg.joinAddrs())
 	if n.network != nil {
 		addrs = append(addrs, n.network.Bootstrap...)

@@ -64,6 +64,14 @@ type Config struct {
 	WebSocket WebSocketConfig
 	// Bootstrap adds to the network's bootstrap peers.
 	Bootstrap []multiaddr.Multiaddr
+	// Sentries hides the node: it exchanges packets with these peers only, and
+	// reaches all others through them. Listen, Announce and bootstrap peers then
+	// do not apply. Each address ends in /p2p/ID.
+	Sentries []multiaddr.Multiaddr
+	// Serve makes the node a sentry of these peers. It then relays for no others.
+	Serve []peer.ID
+	// NoRelay stops the node from relaying for validators that are behind NAT.
+	NoRelay bool
 	// MaxPeers bounds the connected peers that are not validators, writers of
 	// the network's logs, or Trusted.
 	MaxPeers int
@@ -131,7 +139,7 @@ func (c *Config) check() error {
 	case c.MaxPeers < 0:
 		return fmt.Errorf("MaxPeers is %d: set 1 or more, or 0 for the default", c.MaxPeers)
 	}
-	return cmp.Or(checkEach(c.Listen, checkListenAddr), checkEach(c.Announce, checkAnnounceAddr), checkBootstrap(c.Bootstrap), checkBootstrap(c.joinAddrs()))
+	return cmp.Or(checkEach(c.Listen, checkListenAddr), checkEach(c.Announce, checkAnnounceAddr), checkBootstrap(c.Bootstrap), checkBootstrap(c.joinAddrs()), c.checkSentries())
 }
 
 func or[T comparable](field *T, fallback T) { *field = cmp.Or(*field, fallback) }

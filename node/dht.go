@@ -28,11 +28,16 @@ func (n *Node) startDHT() error {
 		return nil
 	}
 	// ModeAuto would leave a network on private addresses without servers.
-	kad, err := dhtguard.New(n.host, advertLifetime, dht.ProtocolPrefix(dhtPrefix(n.network.Name)), dht.Mode(dht.ModeServer))
+	mode := dht.ModeServer
+	if n.cfg.hidden() {
+		mode = dht.ModeClient // or strangers' lookups would all pass through its sentries
+	}
+	kad, err := dhtguard.New(n.host, advertLifetime, dht.ProtocolPrefix(dhtPrefix(n.network.Name)), dht.Mode(mode))
 	if err != nil {
 		return fmt.Errorf("cannot start the DHT: %w", err)
 	}
 	n.onClose(kad.Close)
+	n.routing = kad
 	if n.cfg.Heads.Discovery == nil {
 		n.cfg.Heads.Discovery = routing.NewRoutingDiscovery(kad)
 	}

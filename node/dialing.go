@@ -23,19 +23,22 @@ func (n *Node) dialDefaults(c *libp2p.Config) error {
 	case n.cfg.Announce != nil:
 		c.AddrsFactory = func([]multiaddr.Multiaddr) []multiaddr.Multiaddr { return slices.Clone(n.cfg.Announce) }
 	default:
-		c.AddrsFactory, n.withholds = n.policy.Published, true
+		n.withholds = true
+		c.AddrsFactory = func(own []multiaddr.Multiaddr) []multiaddr.Multiaddr {
+			return append(n.policy.Published(own), n.relay.Addrs()...)
+		}
 	}
 	return nil
 }
 
 // explores keeps a validator that listens nowhere from showing its address to strangers.
 func (n *Node) explores(id peer.ID) bool {
-	return n.cfg.Listen == nil || len(n.cfg.Listen) > 0 || n.identity.View().Self().Key.IsZero() || n.limits.Trusted(id)
+	return n.cfg.listens() || n.identity.View().Self().Key.IsZero() || n.limits.Trusted(id)
 }
 
 // Addrs returns the addresses at which others can dial the node, each ending in
-// /p2p/ID. The first is the best to pass on: public ones come first and loopback
-// ones last, and of each kind QUIC comes first.
+// /p2p/ID. The first is the best to pass on: public ones come first, then private
+// and loopback ones, then those through a relay, and of each kind QUIC comes first.
 func (n *Node) Addrs() []multiaddr.Multiaddr {
 	addrs := n.host.Addrs()
 	// The operator also sees the private addresses that peers are not told.
@@ -50,6 +53,9 @@ func (n *Node) Addrs() []multiaddr.Multiaddr {
 		r := 2 * int(dial.ScopeOf(addr))
 		if _, err := addr.ValueForProtocol(multiaddr.P_QUIC_V1); err != nil {
 			r++
+		}
+		if dial.IsCircuit(addr) {
+			r += 2 * int(dial.Loopback+1)
 		}
 		return r
 	}

@@ -19,8 +19,11 @@ func (n *Node) startHost() error {
 		return err
 	}
 	n.onClose(n.limits.Close) // the host closes it too, unless it was given another
+	if err := n.newRelay(); err != nil {
+		return err
+	}
 	var extra []multiaddr.Multiaddr
-	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.dialDefaults, n.guard.Option, func(c *libp2p.Config) error {
+	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.relay.Option, n.dialDefaults, n.guard.Option, func(c *libp2p.Config) error {
 		extra, c.ListenAddrs = c.ListenAddrs, []multiaddr.Multiaddr{}
 		return nil
 	})
@@ -31,6 +34,8 @@ func (n *Node) startHost() error {
 	n.onClose(n.host.Close)
 
 	switch {
+	case n.cfg.hidden():
+		return nil
 	case extra != nil:
 		return listen(n.host.Network(), extra)
 	case n.cfg.Listen != nil:
@@ -58,7 +63,7 @@ func (n *Node) hostDefaults(c *libp2p.Config) error {
 	if c.ResourceManager == nil {
 		c.ResourceManager = n.limits
 	}
-	// A relay with limits cannot carry lanes, so only AutoRelay turns the client on.
+	// The node has a relay client of its own, so only AutoRelay turns libp2p's on.
 	if !c.RelayCustom {
 		c.RelayCustom, c.Relay = true, c.EnableAutoRelay
 	}

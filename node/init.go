@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 	"github.com/pelletier/go-toml/v2"
 )
@@ -21,8 +22,9 @@ type InitOptions struct {
 	// Listen goes into config.toml. The default is QUIC and TCP on every IPv4
 	// interface, on DefaultPort if that is free and else on any free port.
 	Listen []multiaddr.Multiaddr
-	// Announce and Bootstrap go into config.toml; see Config.
-	Announce, Bootstrap []multiaddr.Multiaddr
+	// Announce, Bootstrap, Sentries and Serve go into config.toml; see Config.
+	Announce, Bootstrap, Sentries []multiaddr.Multiaddr
+	Serve                         []peer.ID
 	// AcceptMissing lets the node go on without the files that its home has lost,
 	// for which New returns ErrIncomplete.
 	AcceptMissing bool
@@ -32,7 +34,7 @@ type InitOptions struct {
 // if an option differs from what the home holds, it writes nothing and the error
 // matches fs.ErrExist.
 func InitHome(dir string, opts InitOptions) (_ *Home, err error) {
-	addrs := Config{Listen: opts.Listen, Announce: opts.Announce, Bootstrap: opts.Bootstrap, Secrets: opts.Secrets}
+	addrs := Config{Listen: opts.Listen, Announce: opts.Announce, Bootstrap: opts.Bootstrap, Sentries: opts.Sentries, Serve: opts.Serve, Secrets: opts.Secrets}
 	if err := addrs.check(); err != nil {
 		return nil, err
 	}
@@ -107,20 +109,31 @@ func (h *Home) agreesWith(opts InitOptions) error {
 	same := func(asked, held []multiaddr.Multiaddr) bool {
 		return len(asked) == 0 || slices.EqualFunc(asked, held, multiaddr.Multiaddr.Equal)
 	}
-	if !same(opts.Listen, held.Listen) || !same(opts.Announce, held.Announce) || !same(opts.Bootstrap, held.Bootstrap) {
+	if !same(opts.Listen, held.Listen) || !same(opts.Announce, held.Announce) || !same(opts.Bootstrap, held.Bootstrap) ||
+		!same(opts.Sentries, held.Sentries) || len(opts.Serve) > 0 && !slices.Equal(opts.Serve, held.Serve) {
 		return h.differs(configName)
 	}
 	return nil
 }
 
-// saveConfig writes a first config.toml with cfg's addresses. It opens no
-// table, so that both keys and tables can be added at its end.
+type relayTable struct {
+	Serve []string `toml:"serve"`
+}
+
+// saveConfig writes a first config.toml with cfg's addresses. Unless it is a sentry's it
+// opens no table, so that both keys and tables can be added at its end.
 func (h *Home) saveConfig(cfg Config) error {
+	var relay *relayTable
+	if len(cfg.Serve) > 0 {
+		relay = &relayTable{stringsOf(cfg.Serve)}
+	}
 	data, err := toml.Marshal(struct {
-		Listen    []string `toml:"listen,multiline"`
-		Announce  []string `toml:"announce,multiline,omitempty"`
-		Bootstrap []string `toml:"bootstrap,multiline,omitempty"`
-	}{stringsOf(cfg.Listen), stringsOf(cfg.Announce), stringsOf(cfg.Bootstrap)})
+		Listen    []string    `toml:"listen,multiline"`
+		Announce  []string    `toml:"announce,multiline,omitempty"`
+		Bootstrap []string    `toml:"bootstrap,multiline,omitempty"`
+		Sentries  []string    `toml:"sentries,multiline,omitempty"`
+		Relay     *relayTable `toml:"relay,omitempty"`
+	}{stringsOf(cfg.Listen), stringsOf(cfg.Announce), stringsOf(cfg.Bootstrap), stringsOf(cfg.Sentries), relay})
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,11 @@ func (c *Config) joinAddrs() []multiaddr.Multiaddr {
 // fetchNetwork takes network.toml from a member. It saves the file as that peer
 // wrote it, once it is known to be usable.
 func (n *Node) fetchNetwork(ctx context.Context) error {
-	joined, err := membership.Join(ctx, n.host, n.cfg.joinAddrs()...)
+	members := n.cfg.joinAddrs()
+	if n.cfg.hidden() {
+		members = n.cfg.Sentries
+	}
+	joined, err := membership.Join(ctx, n.host, members...)
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	c.collectCoded(s)
 	c.collectDirect(s)
 	c.collectChannels(s)
+	c.collectRelay(s)
 	c.collectHeads(s)
 	c.collectGossip(s)
 	c.collectSecrets(s)

@@ -12,11 +12,13 @@ import (
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/routing"
 
 	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/secret"
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/node/internal/limits"
+	"github.com/foggara/foggara/node/internal/relay"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
@@ -42,6 +44,8 @@ type Node struct {
 	policy      *dial.Policy
 	withholds   bool      // the policy chooses which addresses are published
 	host        host.Host // with the policy attached
+	relay       *relay.Service
+	routing     routing.PeerRouting // nil without the DHT
 	plainHost   host.Host
 	identity    *peerstore.Store
 	membership  *membership.Service

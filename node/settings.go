@@ -44,6 +44,7 @@ func (s *settings) table() []setting {
 		listSetting("listen", &s.Listen, parseListenAddr),
 		listSetting("announce", &s.Announce, parseAnnounceAddr),
 		listSetting("bootstrap", &s.Bootstrap, parseBootstrapAddr),
+		listSetting("sentries", &s.Sentries, ParsePeerAddr),
 		sizeSetting("memory", &s.Memory, flow.DefaultMemory),
 
 		textSetting("websocket.cert_file", &s.WebSocket.CertFile, "", anyText),
@@ -53,6 +54,8 @@ func (s *settings) table() []setting {
 		countSetting("peers.max", &s.MaxPeers, DefaultMaxPeers, 1, maxCount),
 		listSetting("peers.trusted", &s.Trusted, parsePeerID),
 		boolSetting("peers.dht", &s.NoDHT, true),
+		listSetting("relay.serve", &s.Serve, parsePeerID),
+		boolSetting("relay.validators", &s.NoRelay, true),
 		timeSetting("identity.grace", &s.Grace, peerstore.DefaultGrace, 0),
 
 		countSetting("messages.queue_messages", &messages.QueueMessages, 16384, 1, maxCount),
@@ -99,6 +102,7 @@ func (s *settings) table() []setting {
 // checkTogether holds the rules that span several keys, or a whole list.
 func (s *settings) checkTogether(v *values) {
 	v.check("bootstrap", checkBootstrap(s.Bootstrap))
+	v.check("sentries", s.checkSentries())
 	v.check("messages.timeout", atLeast("messages.timeout", s.Broadcast.Timeout, 3*max(s.Broadcast.Heartbeat, minHeartbeat)))
 	if s.Coded.MaxPayload > coded.PayloadLimit {
 		v.check("coded.max_payload", errors.New(`coded.max_payload is too large: write at most "128MiB"`))

@@ -138,6 +138,7 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 		return err
 	}
 	n.onClose(n.membership.Close)
+	n.onClose(n.relay.Close) // after the protocols have flushed through it
 
 	// One pacer, since lanes and logs share the uplink.
 	or(&n.cfg.Broadcast.Pacer, n.cfg.Cascade.Pacer)
@@ -154,7 +155,10 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 	}
 	n.onClose(n.broadcaster.Close)
 	n.broadcaster.SetAdmit(n.cfg.Admit)
-	return n.startCoded()
+	if err := n.startCoded(); err != nil {
+		return err
+	}
+	return n.startRelay()
 }
 
 func (n *Node) startHeads() (err error) {

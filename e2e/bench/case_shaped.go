@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/config"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
@@ -76,15 +79,21 @@ type shapedTrial struct {
 	scenario
 	transport transport
 	load      loadKind
+	// sentry hides the hub behind a node that has the link in its place.
+	sentry bool
 }
 
 func (p plan) shapedTrials() (trials []shapedTrial) {
 	for _, s := range p.scenarios() {
 		for _, l := range []loadKind{{"bulk lane", newLaneLoad}, {"log catch-up", newLogLoad}} {
 			for _, t := range transports {
-				trials = append(trials, shapedTrial{s, t, l})
+				trials = append(trials, shapedTrial{scenario: s, transport: t, load: l})
 			}
 		}
+	}
+	for _, direct := range trials[:len(transports)] {
+		direct.sentry, direct.slowdown = true, 2.5
+		trials = append(trials, direct)
 	}
 	return trials
 }
@@ -93,6 +102,9 @@ func (t shapedTrial) row() string {
 	load := t.load.name
 	if t.others > 0 {
 		load += fmt.Sprintf(" to %d others", t.others)
+	}
+	if t.sentry {
+		load += " through a sentry"
 	}
 	return fmt.Sprintf("%d Mbit/s, %d ms, %s, %s", t.rate/1e6, t.delay.Milliseconds(), load, t.transport.name)
 }
@@ -112,9 +124,12 @@ var shapedCase = benchCase{
 	targets: func(p plan, median lookup) (targets []verdict) {
 		for _, t := range p.shapedTrials() {
 			row := t.row()
-			targets = append(targets,
-				atMost(row+": loaded p99 / idle p99", median(row, loadedColumn)/median(row, idleColumn), t.slowdown),
-				atLeast(row+": share of the link", median(row, bulkColumn)*1e6/float64(t.rate), 0.8))
+			rate := atLeast(row+": share of the link", median(row, bulkColumn)*1e6/float64(t.rate), 0.8)
+			if direct := t; t.sentry {
+				direct.sentry = false
+				rate = atLeast(row+": share of the direct rate", median(row, bulkColumn)/median(direct.row(), bulkColumn), 0.5)
+			}
+			targets = append(targets, atMost(row+": loaded p99 / idle p99", median(row, loadedColumn)/median(row, idleColumn), t.slowdown), rate)
 		}
 		return targets
 	},
@@ -216,6 +231,9 @@ func (t shapedTrial) startCluster(ctx context.Context, e *env, path shaper.Path)
 		}
 		return slices.Clone(proxied)
 	}
+	if t.sentry {
+		return t.startHidden(ctx, e, behindProxy)
+	}
 	return startCluster(ctx, e, t.transport, star(1+t.others), func(i int, cfg *node.Config) {
 		announce := func([]multiaddr.Multiaddr) []multiaddr.Multiaddr { return nil }
 		if i == hub {
@@ -223,6 +241,43 @@ func (t shapedTrial) startCluster(ctx context.Context, e *env, path shaper.Path)
 		}
 		cfg.Home, cfg.Libp2p = e.home(i), []libp2p.Option{libp2p.AddrsFactory(announce)}
 	})
+}
+
+// startHidden is startCluster with the proxy in front of the hub's sentry.
+func (t shapedTrial) startHidden(ctx context.Context, e *env, behindProxy config.AddrsFactory) (*cluster, error) {
+	key, _, err := crypto.GenerateEd25519Key(nil)
+	if err != nil {
+		return nil, err
+	}
+	id, err := peer.IDFromPrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	sentry, err := node.New(ctx, node.Config{
+		Network: &node.Network{Name: "bench"}, Listen: []multiaddr.Multiaddr{t.transport.listen}, NoDHT: true,
+		Serve: []peer.ID{id}, Libp2p: []libp2p.Option{libp2p.AddrsFactory(behindProxy)},
+	})
+	if err != nil {
+		return nil, err
+	}
+	closeAllLater(e, []*node.Node{sentry})
+	inside := multiaddr.StringCast(fmt.Sprint(sentry.Host().Network().ListenAddresses()[0], "/p2p/", sentry.ID()))
+	c, err := newCluster(ctx, e, t.transport, star(1+t.others), func(i int, cfg *node.Config) {
+		if cfg.Announce = []multiaddr.Multiaddr{}; i == hub {
+			cfg.NodeKey, cfg.Sentries = key, []multiaddr.Multiaddr{inside}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	err = await(ctx, "the hub's tunnel", func() bool {
+		addrs := c.nodes[hub].Addrs()
+		return len(addrs) > 0 && addrs[0][:len(inside)].Equal(sentry.Addrs()[0])
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, c.connect(ctx)
 }
 
 // startProxy returns the address that stands in for a TCP or QUIC address.

@@ -95,6 +95,8 @@ func (d *Dialer) Dial(ctx context.Context, to peer.AddrInfo) (network.Conn, erro
 		return nil, fmt.Errorf("its addresses %v are on a private network where this node has met no peer: it must announce a public one", to.Addrs)
 	case errors.Is(err, swarm.ErrNoAddresses):
 		return nil, ErrNoAddress
+	case errors.Is(ctx.Err(), context.DeadlineExceeded) && d.policy.hides(to.ID):
+		return nil, errors.New("no answer through any sentry")
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return nil, fmt.Errorf("no answer in %v from %v", time.Since(began).Round(time.Second), d.host.Peerstore().Addrs(to.ID))
 	case ctx.Err() != nil:
@@ -146,6 +148,9 @@ func (d *Dialer) heard(ctx context.Context, to peer.AddrInfo) (network.Conn, err
 // Connect dials addresses that the operator gave, whatever their scope. It takes a
 // relayed connection too, asks no routing, and returns libp2p's own error.
 func (d *Dialer) Connect(ctx context.Context, to peer.AddrInfo) (network.Conn, error) {
+	if d.policy.hides(to.ID) {
+		to.Addrs = []multiaddr.Multiaddr{AnyCircuit}
+	}
 	d.host.Peerstore().AddAddrs(to.ID, slices.DeleteFunc(slices.Clone(to.Addrs), func(a multiaddr.Multiaddr) bool { return len(a) == 0 }), peerstore.TempAddrTTL)
 	// network.WithForceDirectDial would skip the backoff too, but under it a dial
 	// that races with closing the host panics inside libp2p.
@@ -225,6 +230,9 @@ func oneLine(err error) error {
 	}
 	var causes []string
 	for _, each := range failure.DialErrors {
+		if each.Address.Equal(AnyCircuit) {
+			return each.Cause // a hidden host dials none of the others
+		}
 		causes = append(causes, fmt.Sprintf("%s: %v", each.Address, each.Cause))
 	}
 	return errors.New(WithRemedy(strings.Join(causes, "; ")))

@@ -171,12 +171,12 @@ func (k *Keeper) update() {
 
 func (k *Keeper) addrs(id peer.ID) []multiaddr.Multiaddr {
 	h := k.Dialer.host
-	addrs := h.Peerstore().Addrs(id)
+	addrs := slices.DeleteFunc(h.Peerstore().Addrs(id), AnyCircuit.Equal)
 	slices.SortFunc(addrs, multiaddr.Multiaddr.Compare)
 	addrs = addrs[:min(len(addrs), maxRememberedAddrs-1)]
 	// Behind a forwarded port, the address that worked is not one that it announces.
 	for _, c := range h.Network().ConnsToPeer(id) {
-		if c.Stat().Direction == network.DirOutbound && !multiaddr.Contains(addrs, c.RemoteMultiaddr()) {
+		if c.Stat().Direction == network.DirOutbound && !IsCircuit(c.RemoteMultiaddr()) && !multiaddr.Contains(addrs, c.RemoteMultiaddr()) {
 			return append(addrs, c.RemoteMultiaddr())
 		}
 	}

@@ -25,6 +25,9 @@ type Policy struct {
 	Resolver network.MultiaddrDNSResolver
 	// Explores reports whether the host may dial a peer that it has only heard of.
 	Explores func(peer.ID) bool
+	// Hides reports whether the host reaches a peer only through its sentries, and
+	// Conceals whether the host is a peer's sentry.
+	Hides, Conceals func(peer.ID) bool
 
 	own []netip.Addr // of this machine
 
@@ -75,7 +78,7 @@ func (p *Policy) Attach(h host.Host) host.Host {
 
 // networkOf takes a peer at one of this machine's addresses to be on loopback.
 func (p *Policy) networkOf(remote multiaddr.Multiaddr) netip.Prefix {
-	if slices.Contains(p.own, ipOf(remote)) {
+	if slices.Contains(p.own, IP(remote)) {
 		return loopback
 	}
 	return networkOf(remote)
@@ -87,7 +90,7 @@ func (p *Policy) Expect(addrs []multiaddr.Multiaddr, networks []netip.Prefix) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, addr := range addrs {
-		if ipOf(addr).IsValid() {
+		if IP(addr).IsValid() {
 			p.expected.add(p.networkOf(addr))
 		}
 	}
@@ -126,12 +129,16 @@ func (p *Policy) Tellable(conn network.Conn, about peer.AddrInfo) []multiaddr.Mu
 	if p == nil {
 		return about.Addrs
 	}
-	scope := scopeOf(p.networkOf(conn.RemoteMultiaddr()))
-	return slices.DeleteFunc(slices.Clone(about.Addrs), func(addr multiaddr.Multiaddr) bool { return ScopeOf(addr) > scope })
+	scope, concealed := scopeOf(p.networkOf(conn.RemoteMultiaddr())), p.Conceals != nil && p.Conceals(about.ID)
+	return slices.DeleteFunc(slices.Clone(about.Addrs), func(addr multiaddr.Multiaddr) bool {
+		return ScopeOf(addr) > scope || addr.Equal(AnyCircuit) || concealed && !IsCircuit(addr)
+	})
 }
 
 // MayExplore reports whether the host may dial a peer that it has only heard of.
 func (p *Policy) MayExplore(id peer.ID) bool { return p == nil || p.Explores == nil || p.Explores(id) }
+
+func (p *Policy) hides(id peer.ID) bool { return p != nil && p.Hides != nil && p.Hides(id) }
 
 // Rank is the host's network.DialRanker.
 func (p *Policy) Rank(addrs []multiaddr.Multiaddr) []network.AddrDelay {

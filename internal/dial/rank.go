@@ -1,6 +1,7 @@
 package dial
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -16,31 +17,50 @@ const (
 	silentTimeout = 5 * time.Second
 )
 
+// A relay is tried once a peer's own addresses have had directTime, and each further
+// one relayGap later. Two of the places are kept for them.
+const (
+	directTime  = time.Second
+	relayGap    = 500 * time.Millisecond
+	relayPlaces = 2
+)
+
 // rank orders a peer's addresses. Where there are more than one dial can try, those
 // that have worked go first and the others take turns, or silent ones could hold
 // every place at every try. The clock picks the turn, since libp2p also ranks for
 // callers that only join a dial in progress.
 func rank(addrs []multiaddr.Multiaddr, worked func(multiaddr.Multiaddr) bool, now time.Time) []network.AddrDelay {
-	if len(addrs) <= parallelDials {
-		return swarm.DefaultDialRanker(addrs)
-	}
-	var first, others []multiaddr.Multiaddr
+	var first, others, circuits []multiaddr.Multiaddr
 	for _, addr := range slices.SortedFunc(slices.Values(addrs), multiaddr.Multiaddr.Compare) {
-		if worked(addr) && len(first) < parallelDials/4 {
+		switch {
+		case IsCircuit(addr):
+			circuits = append(circuits, addr)
+		case worked(addr) && len(first) < parallelDials/4:
 			first = append(first, addr)
-		} else {
+		default:
 			others = append(others, addr)
 		}
 	}
-	turn := int(uint64(now.UnixNano()/int64(silentTimeout)) * uint64(parallelDials-len(first)) % uint64(len(others)))
-	order := slices.Concat(first, others[turn:], others[:turn])
+	places := parallelDials - min(len(circuits), relayPlaces)
+	turn := uint64(now.UnixNano()/int64(silentTimeout)) * uint64(places-len(first)) % uint64(max(len(others), 1))
+	direct := slices.Concat(first, others[turn:], others[:turn])
+	places = min(places, len(direct))
 
-	ranked := swarm.DefaultDialRanker(order[:parallelDials])
+	ranked := swarm.DefaultDialRanker(direct[:places])
 	var last time.Duration
 	for _, each := range ranked {
 		last = max(last, each.Delay)
 	}
-	for _, addr := range order[parallelDials:] {
+	// In random order, which spreads the load and passes over a relay that hangs.
+	for i, at := range rand.Perm(len(circuits)) {
+		if i > 0 {
+			last += relayGap
+		} else if places > 0 {
+			last = max(last, directTime)
+		}
+		ranked = append(ranked, network.AddrDelay{Addr: circuits[at], Delay: last})
+	}
+	for _, addr := range direct[places:] {
 		last += time.Millisecond
 		ranked = append(ranked, network.AddrDelay{Addr: addr, Delay: last})
 	}

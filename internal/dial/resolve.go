@@ -54,10 +54,10 @@ func (d *Dialer) Peers(ctx context.Context, list multiaddr.Multiaddr) ([]multiad
 // addresses satisfies a dial. It fails as a dial does.
 func (d *Dialer) Probe(ctx context.Context, id peer.ID, addr multiaddr.Multiaddr) error {
 	sw, ok := d.host.Network().(*swarm.Swarm)
-	if !ok || d.policy == nil && madns.Matches(addr) {
-		return nil // how the host resolves names is not known
+	if !ok || d.policy == nil && madns.Matches(addr) || d.policy.hides(id) {
+		return nil // the host's resolver is not known, or its sentry picks the address
 	}
-	addrs := d.resolve(ctx, sw, id, addr)
+	addrs := d.Resolve(ctx, id, addr)
 	for _, conn := range sw.ConnsToPeer(id) {
 		if multiaddr.Contains(addrs, conn.RemoteMultiaddr()) {
 			return nil
@@ -91,8 +91,12 @@ func probe(ctx context.Context, sw *swarm.Swarm, id peer.ID, addr multiaddr.Mult
 	return err
 }
 
-// resolve takes the steps that libp2p takes before a dial, and keeps to itself.
-func (d *Dialer) resolve(ctx context.Context, sw *swarm.Swarm, id peer.ID, addr multiaddr.Multiaddr) (resolved []multiaddr.Multiaddr) {
+// Resolve takes the steps that libp2p takes before a dial, and keeps to itself.
+func (d *Dialer) Resolve(ctx context.Context, id peer.ID, addr multiaddr.Multiaddr) (resolved []multiaddr.Multiaddr) {
+	sw, ok := d.host.Network().(*swarm.Swarm)
+	if !ok || IsCircuit(addr) {
+		return []multiaddr.Multiaddr{addr}
+	}
 	entries := []multiaddr.Multiaddr{addr}
 	if addr[0].Code() == multiaddr.P_DNSADDR {
 		entries, _ = d.resolver().ResolveDNSAddr(ctx, id, addr, maxNameDepth, maxEntries)

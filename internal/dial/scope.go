@@ -42,7 +42,8 @@ func scopeOf(network netip.Prefix) Scope {
 	return Private
 }
 
-func ipOf(addr multiaddr.Multiaddr) netip.Addr {
+// IP returns the IP address that addr starts with, or the zero Addr.
+func IP(addr multiaddr.Multiaddr) netip.Addr {
 	raw, _ := manet.ToIP(addr)
 	ip, _ := netip.AddrFromSlice(raw)
 	return ip.Unmap()
@@ -50,7 +51,7 @@ func ipOf(addr multiaddr.Multiaddr) netip.Addr {
 
 // networkOf takes a private address to be one of a /16, or in IPv6 of a /48.
 func networkOf(addr multiaddr.Multiaddr) netip.Prefix {
-	switch ip := ipOf(addr); {
+	switch ip := IP(addr); {
 	case ip.IsLoopback(), ip.IsUnspecified():
 		return loopback
 	case len(addr) > 0 && !ip.IsValid() && manet.IsPrivateAddr(addr): // localhost

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/foggara/foggara/peerstore"
@@ -77,12 +79,32 @@ func (c *Channel) send(ctx context.Context, target peerstore.Key, payload []byte
 // or with none for anybody, are in the peers' inboxes. If a peering ends first,
 // its error matches ErrPeeringEnded.
 func (c *Channel) Flush(ctx context.Context, targets ...peerstore.Key) error {
-	var first atomic.Pointer[error]
-	c.s.eachLive(targets, func(p *peering) {
-		if w := p.carrier.writer(c); w != nil && w.Flush(ctx) != nil {
-			err := fmt.Errorf("flushing to %s: %w", p.remote.key.Short(), cmp.Or(ctx.Err(), ErrPeeringEnded))
-			first.CompareAndSwap(nil, &err)
+	return c.s.flushWriters(ctx, targets, func(p *peering) []*writer { return []*writer{p.carrier.writer(c)} })
+}
+
+// Flush is Channel.Flush for both lanes and every channel.
+func (s *Service) Flush(ctx context.Context, targets ...peerstore.Key) error {
+	return s.flushWriters(ctx, targets, func(p *peering) (writers []*writer) {
+		for slot := range p.carrier.writers {
+			writers = append(writers, p.carrier.writers[slot].Load())
 		}
+		return writers
+	})
+}
+
+func (s *Service) flushWriters(ctx context.Context, targets []peerstore.Key, of func(*peering) []*writer) error {
+	var first atomic.Pointer[error]
+	s.eachLive(targets, func(p *peering) {
+		var flushes sync.WaitGroup
+		for _, w := range slices.DeleteFunc(of(p), func(w *writer) bool { return w == nil }) {
+			flushes.Go(func() {
+				if w.Flush(ctx) != nil {
+					err := fmt.Errorf("flushing to %s: %w", p.remote.key.Short(), cmp.Or(ctx.Err(), ErrPeeringEnded))
+					first.CompareAndSwap(nil, &err)
+				}
+			})
+		}
+		flushes.Wait()
 	})
 	if err := first.Load(); err != nil {
 		return *err

@@ -135,16 +135,7 @@ func (s *Service) Close() error {
 func (s *Service) flush() {
 	ctx, cancel := context.WithTimeout(s.tasks.Context(), s.cfg.FlushTimeout)
 	defer cancel()
-	s.eachLive(nil, func(p *peering) {
-		// What does not arrive is counted in the peering's Down event.
-		var flushes sync.WaitGroup
-		for slot := range p.carrier.writers {
-			if w := p.carrier.writers[slot].Load(); w != nil {
-				flushes.Go(func() { _ = w.Flush(ctx) })
-			}
-		}
-		flushes.Wait()
-	})
+	_ = s.Flush(ctx) // what does not arrive is counted in a Down event
 }
 
 // connected runs inside libp2p's accept path, so it only leaves a signal.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
@@ -26,38 +25,17 @@ const headStart = 500 * time.Millisecond
 // firstOf returns the first success of try among addrs, where a peer list stands
 // for its entries. Of the failures it prefers one that waiting may cure.
 func firstOf[T any](ctx context.Context, h host.Host, addrs []multiaddr.Multiaddr, try func(context.Context, multiaddr.Multiaddr) (T, error)) (T, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var (
-		tries    sync.WaitGroup
-		won      sync.Once
-		result   T
-		failures = make([]error, len(addrs))
-	)
-	for i, addr := range addrs {
-		tries.Go(func() {
-			var got T
-			var err error
-			switch {
-			case i > 0 && !wait.Sleep(ctx, time.Duration(i)*headStart):
-				err = &StepError{addr, StepDial, ctx.Err()}
-			case dial.IsPeerList(addr):
-				if entries, failure := dial.For(h).Peers(ctx, addr); failure != nil {
-					err = &StepError{addr, StepResolve, failure}
-				} else {
-					got, err = firstOf(ctx, h, entries, try)
-				}
-			default:
-				got, err = try(ctx, addr)
-			}
-			if failures[i] = err; err == nil {
-				won.Do(func() { result = got })
-				cancel()
-			}
-		})
-	}
-	tries.Wait()
-	if slices.Contains(failures, nil) {
+	result, failures := wait.First(ctx, len(addrs), headStart, func(ctx context.Context, i int) (none T, _ error) {
+		if !dial.IsPeerList(addrs[i]) {
+			return try(ctx, addrs[i])
+		}
+		entries, err := dial.For(h).Peers(ctx, addrs[i])
+		if err != nil {
+			return none, &StepError{addrs[i], StepResolve, err}
+		}
+		return firstOf(ctx, h, entries, try)
+	}, nil)
+	if failures == nil {
 		return result, nil
 	}
 	return result, mostHopeful(failures)

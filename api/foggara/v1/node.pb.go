@@ -286,7 +286,9 @@ type Peer struct {
 	// That validator's name, or empty.
 	ValidatorName string `protobuf:"bytes,4,opt,name=validator_name,json=validatorName,proto3" json:"validator_name,omitempty"`
 	// Whether the peer opened the connection.
-	Inbound       bool `protobuf:"varint,5,opt,name=inbound,proto3" json:"inbound,omitempty"`
+	Inbound bool `protobuf:"varint,5,opt,name=inbound,proto3" json:"inbound,omitempty"`
+	// direct, or relayed by a sentry or another member.
+	Path          string `protobuf:"bytes,6,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -354,6 +356,13 @@ func (x *Peer) GetInbound() bool {
 		return x.Inbound
 	}
 	return false
+}
+
+func (x *Peer) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
 }
 
 type ConnectRequest struct {
@@ -468,13 +477,14 @@ const file_api_foggara_v1_node_proto_rawDesc = "" +
 	"\ftotal_weight\x18\v \x01(\x04R\vtotalWeight\"\x0e\n" +
 	"\fPeersRequest\"7\n" +
 	"\rPeersResponse\x12&\n" +
-	"\x05peers\x18\x01 \x03(\v2\x10.foggara.v1.PeerR\x05peers\"\x92\x01\n" +
+	"\x05peers\x18\x01 \x03(\v2\x10.foggara.v1.PeerR\x05peers\"\xa6\x01\n" +
 	"\x04Peer\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
 	"\tvalidator\x18\x03 \x01(\tR\tvalidator\x12%\n" +
 	"\x0evalidator_name\x18\x04 \x01(\tR\rvalidatorName\x12\x18\n" +
-	"\ainbound\x18\x05 \x01(\bR\ainbound\"$\n" +
+	"\ainbound\x18\x05 \x01(\bR\ainbound\x12\x12\n" +
+	"\x04path\x18\x06 \x01(\tR\x04path\"$\n" +
 	"\x0eConnectRequest\x12\x12\n" +
 	"\x04addr\x18\x01 \x01(\tR\x04addr\"*\n" +
 	"\x0fConnectResponse\x12\x17\n" +

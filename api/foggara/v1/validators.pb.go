@@ -125,7 +125,9 @@ type ValidatorStatus struct {
 	// The round-trip time of its peering in milliseconds, or 0.
 	RttMs float64 `protobuf:"fixed64,9,opt,name=rtt_ms,json=rttMs,proto3" json:"rtt_ms,omitempty"`
 	// Its weight in the set, or 0 if it has none.
-	Weight        uint64 `protobuf:"varint,10,opt,name=weight,proto3" json:"weight,omitempty"`
+	Weight uint64 `protobuf:"varint,10,opt,name=weight,proto3" json:"weight,omitempty"`
+	// How its peering runs: direct, or relayed by a sentry or another member. Empty without a peering.
+	Path          string `protobuf:"bytes,11,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -228,6 +230,13 @@ func (x *ValidatorStatus) GetWeight() uint64 {
 		return x.Weight
 	}
 	return 0
+}
+
+func (x *ValidatorStatus) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
 }
 
 type SetValidatorsRequest struct {
@@ -837,7 +846,7 @@ const file_api_foggara_v1_validators_proto_rawDesc = "" +
 	"\x16ListValidatorsResponse\x12;\n" +
 	"\n" +
 	"validators\x18\x01 \x03(\v2\x1b.foggara.v1.ValidatorStatusR\n" +
-	"validators\"\xf7\x01\n" +
+	"validators\"\x8b\x02\n" +
 	"\x0fValidatorStatus\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x17\n" +
@@ -849,7 +858,8 @@ const file_api_foggara_v1_validators_proto_rawDesc = "" +
 	"\x06expiry\x18\b \x01(\tR\x06expiry\x12\x15\n" +
 	"\x06rtt_ms\x18\t \x01(\x01R\x05rttMs\x12\x16\n" +
 	"\x06weight\x18\n" +
-	" \x01(\x04R\x06weight\"c\n" +
+	" \x01(\x04R\x06weight\x12\x12\n" +
+	"\x04path\x18\v \x01(\tR\x04path\"c\n" +
 	"\x14SetValidatorsRequest\x125\n" +
 	"\n" +
 	"validators\x18\x01 \x03(\v2\x15.foggara.v1.ValidatorR\n" +

@@ -59,6 +59,7 @@ func (s nodeService) Peers(context.Context, *connect.Request[foggarav1.PeersRequ
 			Addr:          conn.RemoteMultiaddr().String(),
 			Validator:     keyString(entry.Key),
 			ValidatorName: entry.Name,
+			Path:          pathOf(conn),
 			Inbound:       conn.Stat().Direction == network.DirInbound,
 		})
 	}
@@ -78,6 +79,17 @@ func (s nodeService) Connect(ctx context.Context, req *connect.Request[foggarav1
 		return nil, connect.NewError(connect.CodeUnavailable, err)
 	}
 	return connect.NewResponse(&foggarav1.ConnectResponse{PeerId: id.String()}), nil
+}
+
+// pathOf is empty for no connection.
+func pathOf(conn network.Conn) string {
+	switch {
+	case conn == nil:
+		return ""
+	case dial.IsCircuit(conn.RemoteMultiaddr()):
+		return "relayed"
+	}
+	return "direct"
 }
 
 // parsePeerAddr parses the multiaddr of another node.

@@ -32,6 +32,7 @@ func (s *validatorsService) ListValidators(context.Context, *connect.Request[fog
 			State:   status.State.String(),
 			Reason:  validText(status.Reason),
 			Weight:  entry.Weight,
+			Path:    pathOf(s.Broadcaster.Conn(status.Key)),
 			Pinned:  entry.Pinned,
 			Leaving: status.Leaving,
 			RttMs:   float64(status.RTT) / float64(time.Millisecond),

@@ -2,6 +2,7 @@ package limits
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -73,6 +74,14 @@ func (t *trust) update(view *peerstore.View) {
 	for _, e := range entries {
 		if e.Peer != "" && e.State != peerstore.Invalid {
 			now[e.Peer] = e.Addrs[:min(len(e.Addrs), maxTrustedAddrs)]
+		}
+	}
+	// Their relays carry their peerings.
+	for _, addrs := range slices.Collect(maps.Values(now)) {
+		for _, relay := range dial.Relays(addrs) {
+			if _, known := now[relay.ID]; !known {
+				now[relay.ID] = relay.Addrs
+			}
 		}
 	}
 	delete(now, h.ID())

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -61,8 +60,7 @@ func parseListenAddr(value string) (multiaddr.Multiaddr, error) {
 // They are saved all the same, since the home may be meant for another.
 func (a *app) noteForeignAddrs(listen []multiaddr.Multiaddr) {
 	for _, addr := range listen {
-		raw, _ := manet.ToIP(addr)
-		if ip, _ := netip.AddrFromSlice(raw); dial.ScopeOf(addr) != dial.Loopback && !slices.Contains(dial.InterfaceIPs(), ip.Unmap()) {
+		if dial.ScopeOf(addr) != dial.Loopback && !slices.Contains(dial.InterfaceIPs(), dial.IP(addr)) {
 			a.notef("Warning: %s is not an address of this machine, so the node cannot run here. Behind NAT, listen on 0.0.0.0 and put that address under announce.", addr)
 		}
 	}

@@ -87,6 +87,7 @@ func newPeersCommand(a *app) *cobra.Command {
 		Addr      string `json:"addr"`
 		Validator string `json:"validator"`
 		Inbound   bool   `json:"inbound"`
+		Path      string `json:"path"`
 	}
 	return &cobra.Command{
 		Use:     "peers",
@@ -98,14 +99,14 @@ func newPeersCommand(a *app) *cobra.Command {
 				return err
 			}
 			peers := []peerJSON{}
-			rows := [][]string{row("PEER ID", "VALIDATOR", "DIRECTION", "ADDRESS")}
+			rows := [][]string{row("PEER ID", "VALIDATOR", "DIRECTION", "ADDRESS", "PATH")}
 			for _, p := range res.Msg.Peers {
 				direction := "out"
 				if p.Inbound {
 					direction = "in"
 				}
-				peers = append(peers, peerJSON{p.PeerId, p.Addr, p.Validator, p.Inbound})
-				rows = append(rows, row(p.PeerId, orDash(validatorLabel(p.Validator, p.ValidatorName)), direction, p.Addr))
+				peers = append(peers, peerJSON{p.PeerId, p.Addr, p.Validator, p.Inbound, p.Path})
+				rows = append(rows, row(p.PeerId, orDash(validatorLabel(p.Validator, p.ValidatorName)), direction, p.Addr, p.Path))
 			}
 			return a.print(map[string]any{"peers": peers}, rows...)
 		},

@@ -69,16 +69,17 @@ func (a *app) printValidators(list []*foggarav1.ValidatorStatus) error {
 		Expiry  string  `json:"expiry"`
 		RTT     float64 `json:"rttMs"`
 		Weight  uint64  `json:"weight"`
+		Path    string  `json:"path"`
 	}
 	validators := []validatorJSON{}
-	rows := [][]string{row("NAME", "KEY", "PEER ID", "STATE", "RTT", "NOTE")}
+	rows := [][]string{row("NAME", "KEY", "PEER ID", "STATE", "RTT", "PATH", "NOTE")}
 	for _, v := range list {
-		validators = append(validators, validatorJSON{v.Key, v.Name, v.PeerId, v.State, v.Reason, v.Pinned, v.Leaving, v.Expiry, v.RttMs, v.Weight})
+		validators = append(validators, validatorJSON{v.Key, v.Name, v.PeerId, v.State, v.Reason, v.Pinned, v.Leaving, v.Expiry, v.RttMs, v.Weight, v.Path})
 		rtt := "-"
 		if v.RttMs > 0 {
 			rtt = fmt.Sprintf("%.1fms", v.RttMs)
 		}
-		rows = append(rows, row(orDash(v.Name), validatorLabel(v.Key, ""), orDash(v.PeerId), v.State, rtt, orDash(validatorNote(v))))
+		rows = append(rows, row(orDash(v.Name), validatorLabel(v.Key, ""), orDash(v.PeerId), v.State, rtt, orDash(v.Path), orDash(validatorNote(v))))
 	}
 	if slices.ContainsFunc(list, func(v *foggarav1.ValidatorStatus) bool { return v.Weight != 0 }) {
 		const column = 3

@@ -1,0 +1,88 @@
+package relay
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/foggara/foggara/internal/dial"
+)
+
+const (
+	copyBuffer = 32 << 10
+	// linger is how long one direction of a circuit outlives the other.
+	linger = 2 * time.Second
+)
+
+// pipe is one leg of a circuit: a libp2p stream, a stream of a tunnel, or TCP.
+type pipe interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+	SetDeadline(time.Time) error
+	SetReadDeadline(time.Time) error
+	SetWriteDeadline(time.Time) error
+}
+
+// end frees p, and whoever is blocked on it.
+func end(p pipe) {
+	_ = p.SetDeadline(time.Now())
+	_ = p.Close()
+}
+
+// splice joins two legs until either ends, or ctx does, and frees both.
+func splice(ctx context.Context, a, b pipe) {
+	defer end(a)
+	defer end(b)
+	expire := func(in time.Duration) {
+		_ = a.SetDeadline(time.Now().Add(in))
+		_ = b.SetDeadline(time.Now().Add(in))
+	}
+	defer context.AfterFunc(ctx, func() { expire(0) })()
+	carry := func(to, from pipe) {
+		// The wrappers hide the shortcuts of TCP, which would not use this buffer.
+		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, copyBuffer))
+		if ctx.Err() == nil {
+			expire(linger)
+		}
+		_ = to.CloseWrite()
+	}
+	var back sync.WaitGroup
+	back.Go(func() { carry(a, b) })
+	carry(b, a)
+	back.Wait()
+}
+
+// conn is a pipe as the connection that libp2p secures, or that yamux runs on.
+type conn struct {
+	pipe
+	via     network.Conn // to the relay
+	limited bool
+	release func() // called once, on Close
+}
+
+func (c *conn) Close() error {
+	end(c.pipe)
+	c.release()
+	return nil
+}
+
+func (c *conn) RemoteMultiaddr() multiaddr.Multiaddr {
+	return circuitAddr(c.via.RemoteMultiaddr(), c.via.RemotePeer())
+}
+
+func (c *conn) LocalMultiaddr() multiaddr.Multiaddr { return dial.AnyCircuit }
+func (c *conn) Stat() network.ConnStats {
+	return network.ConnStats{Stats: network.Stats{Limited: c.limited}}
+}
+func (c *conn) LocalAddr() net.Addr  { return noAddr{} }
+func (c *conn) RemoteAddr() net.Addr { return noAddr{} }
+
+type noAddr struct{}
+
+func (noAddr) Network() string { return "circuit" }
+func (noAddr) String() string  { return "circuit" }
