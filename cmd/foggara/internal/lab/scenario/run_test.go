@@ -145,6 +145,20 @@ workload = [{ kind = "proposals", from = ["v0"], every = "1s", size = "2MiB", vi
 	require.InEpsilon(t, 6*1000, upload["lane"], 0.2)
 }
 
+func TestCodedProposalsOutlastFaultyRelays(t *testing.T) {
+	result := simulate(t, parse(t, `
+validators = 7
+duration = "1s"
+dht = false
+links = { latency = "10ms", bandwidth = "100Mbit" }
+workload = [{ kind = "proposals", every = "1s", size = "512KiB", coded = true }]
+faulty = [{ nodes = ["v5"], does = "garbage" }, { nodes = ["v6"], does = "silent" }]
+`))
+	require.Equal(t, []any{"coded", 4, 0}, []any{result.Latency[0].Channel, result.Latency[0].Deliveries, result.Latency[0].Missing})
+	require.Less(t, result.Nodes[0].Upload["coded"], uint64(3*512<<10))
+	require.Less(t, result.Nodes[6].SentBytes, result.Nodes[1].SentBytes/4, "the silent node forwards nothing")
+}
+
 func TestFaultyNodes(t *testing.T) {
 	run := func(t *testing.T, fault string) (map[string]report.Reach, *report.Result) {
 		result := simulate(t, parse(t, `

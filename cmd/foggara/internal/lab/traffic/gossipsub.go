@@ -2,7 +2,6 @@ package traffic
 
 import (
 	"context"
-	"time"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/protocol"
@@ -14,8 +13,6 @@ const (
 	// The node's own gossipsub is tuned for heads, so the comparison runs another
 	// under its own protocol ID. Only the limit on size differs from the defaults.
 	gossipsubID protocol.ID = "/lab" + pubsub.GossipSubID_v12
-	// meshTime lets the mesh form, since what is published before that is lost.
-	meshTime = 3 * time.Second
 )
 
 // joinGossipsub subscribes to the channels that the workloads send over gossipsub, until ctx ends.

@@ -15,10 +15,6 @@ func (s *sender) receive(ctx context.Context) error {
 		return err
 	}
 	defer consumer.Close()
-	names := map[peerstore.Key]string{}
-	for _, m := range s.members {
-		names[m.Key()] = m.Name()
-	}
 	for {
 		message, err := consumer.Receive(ctx)
 		if err != nil {
@@ -28,10 +24,29 @@ func (s *sender) receive(ctx context.Context) error {
 		if message.Lane == broadcast.Bulk {
 			channel = Bulk
 		}
-		if !s.delivered(channel, names[message.From], message.Payload) && s.OnForeign != nil {
+		if !s.delivered(channel, s.nameOf(message.From), message.Payload) && s.OnForeign != nil {
 			s.OnForeign(s.member.Name(), message)
 		}
 	}
+}
+
+func (s *sender) receiveCoded(ctx context.Context) error {
+	for {
+		message, err := s.node.Coded().Receive(ctx)
+		if err != nil {
+			return err
+		}
+		s.delivered(Coded, s.nameOf(message.From), message.Payload)
+	}
+}
+
+func (t *traffic) nameOf(key peerstore.Key) string {
+	for _, m := range t.members {
+		if m.Key() == key {
+			return m.Name()
+		}
+	}
+	return ""
 }
 
 func (s *sender) tail(ctx context.Context) error {

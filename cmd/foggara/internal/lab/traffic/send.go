@@ -102,6 +102,10 @@ func (s *sender) transmit(ctx context.Context, c Channel, payload []byte) (refus
 			return nil, err
 		}
 		return nil, topic.Announce(payload)
+	case Coded:
+		// A validator that gets no share may still get the message from the others.
+		_, err := s.node.Coded().Broadcast(ctx, payload)
+		return nil, err
 	case Gossipsub, GossipsubVotes:
 		return nil, s.topics[c].Publish(ctx, payload)
 	}

@@ -22,6 +22,9 @@ import (
 	"github.com/foggara/foggara/testnet"
 )
 
+// warmUp lets gossipsub form its mesh, and coded broadcast open its streams.
+const warmUp = 3 * time.Second
+
 // otherMark follows the tag, in place of a space, in the second version of a sample.
 const otherMark = '!'
 
@@ -72,8 +75,8 @@ type past struct {
 // they count from, which may lie ahead. A node that restarts carries on with them.
 func Start(net *testnet.Net, cfg Config) time.Time {
 	t := &traffic{Config: cfg, members: net.Members(), start: time.Now(), tag: "sample-" + rand.Text()[:8], names: Names(net), pasts: map[*testnet.Member]*past{}}
-	if t.usesGossipsub() {
-		t.start = t.start.Add(meshTime)
+	if t.usesGossipsub() || t.uses(Coded) {
+		t.start = t.start.Add(warmUp)
 	}
 	survey := TakeSurvey(net)
 	for _, m := range t.members {
@@ -113,6 +116,9 @@ func (t *traffic) run(ctx context.Context, m *testnet.Member, n *node.Node) {
 	s.spawn = func(f func(context.Context) error) { wg.Go(func() { s.report(ctx, f(ctx)) }) }
 	if !m.Key().IsZero() {
 		s.spawn(s.receive)
+		if t.uses(Coded) {
+			s.spawn(s.receiveCoded)
+		}
 		if t.usesGossipsub() {
 			if err := s.joinGossipsub(ctx); err != nil {
 				s.report(ctx, err)
