@@ -1,18 +1,21 @@
 // Package deploy checks the files of "foggara testnet init --compose
 // --kubernetes" with the engines' own parsers and types. It is a module of its
-// own because those are large. No container is started.
+// own because those are large. Only TestPodman starts containers.
 package deploy
 
 import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -33,21 +36,27 @@ import (
 
 var nodes = []string{"v0", "v1", "f0"}
 
-func TestDeploymentFiles(t *testing.T) {
+func newTestnet(t *testing.T) (binary, dir string) {
 	bin, dir := t.TempDir(), filepath.Join(t.TempDir(), "net")
-	binary := os.Getenv("FOGGARA_E2E_BINARY")
+	binary = os.Getenv("FOGGARA_E2E_BINARY")
 	if binary == "" {
 		binary = filepath.Join(bin, "foggara")
-		run(t, exec.Command("go", "build", "-C", "../..", "-o", binary, "./cmd/foggara"))
+		build := exec.Command("go", "build", "-C", "../..", "-o", binary, "./cmd/foggara")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		run(t, build)
 	}
 	run(t, exec.Command(binary, "testnet", "init", "--dir", dir, "--validators", "2", "--followers", "1", "--compose", "--kubernetes"))
+	return binary, dir
+}
 
-	var script string
+func TestDeploymentFiles(t *testing.T) {
+	binary, dir := newTestnet(t)
+	var entrypoint []string
 	var mounted map[string][]byte
-	t.Run("Dockerfile", func(t *testing.T) { script = checkDockerfile(t, dir) })
+	t.Run("Dockerfile", func(t *testing.T) { entrypoint = checkDockerfile(t, dir) })
 	t.Run("Compose", func(t *testing.T) { checkCompose(t, dir) })
 	t.Run("Kubernetes", func(t *testing.T) { mounted = checkKubernetes(t, dir) })
-	t.Run("Entrypoint", func(t *testing.T) { checkEntrypoint(t, binary, dir, script, mounted) })
+	t.Run("Entrypoint", func(t *testing.T) { checkEntrypoint(t, binary, dir, entrypoint, mounted) })
 }
 
 func run(t *testing.T, cmd *exec.Cmd) string {
@@ -64,25 +73,25 @@ func read(t *testing.T, path ...string) []byte {
 	return data
 }
 
-// checkDockerfile returns the entry script that the image would hold.
-func checkDockerfile(t *testing.T, dir string) (script string) {
+// checkDockerfile returns the image's entrypoint.
+func checkDockerfile(t *testing.T, dir string) (entrypoint []string) {
 	parsed, err := parser.Parse(bytes.NewReader(read(t, dir, "Dockerfile")))
 	require.NoError(t, err)
 	require.Empty(t, parsed.Warnings)
 	stages, _, err := instructions.Parse(parsed.AST, nil)
 	require.NoError(t, err)
-	require.Len(t, stages, 2)
+	require.Len(t, stages, 4)
 
 	_, version, _ := strings.Cut(stages[0].BaseName, "golang:")
 	require.Contains(t, string(read(t, "../../go.mod")), "\ngo "+version+".", "the image must have the module's Go")
-	for _, command := range stages[1].Commands {
-		if c, ok := command.(*instructions.CopyCommand); ok && len(c.SourceContents) > 0 {
-			script = c.SourceContents[0].Data
-			require.False(t, c.SourceContents[0].Expand, "the script's variables are for run time")
+	require.Equal(t, "scratch", stages[3].BaseName)
+	for _, command := range stages[3].Commands {
+		if c, ok := command.(*instructions.EntrypointCommand); ok {
+			entrypoint = c.CmdLine
 		}
 	}
-	require.NotEmpty(t, script)
-	return script
+	require.NotEmpty(t, entrypoint)
+	return entrypoint
 }
 
 func checkCompose(t *testing.T, dir string) {
@@ -167,28 +176,32 @@ func strict[T any](t *testing.T, document []byte) *T {
 	return object
 }
 
-// checkEntrypoint runs the image's script on this machine, twice on one volume,
+// checkEntrypoint runs the image's entrypoint on this machine, twice on one volume,
 // and the readiness command against the node that it starts.
-func checkEntrypoint(t *testing.T, binary, dir, script string, mounted map[string][]byte) {
+func checkEntrypoint(t *testing.T, binary, dir string, entrypoint []string, mounted map[string][]byte) {
 	if runtime.GOOS != "linux" {
-		t.Skip("the entry script is for a Linux image")
+		t.Skip("the entrypoint is for a Linux image")
 	}
-	// Not t.TempDir: as root the script changes user, who must be able to get in.
+	// Not t.TempDir: as root it changes user, who must be able to get in.
 	root, err := os.MkdirTemp("", "foggara-entrypoint-")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	require.NoError(t, os.Chmod(root, 0o755))
 	require.NoError(t, os.WriteFile(filepath.Join(root, "foggara"), read(t, binary), 0o755))
+	silent, err := net.ListenPacket("udp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	nowhere := fmt.Appendf(nil, "/ip4/127.0.0.1/udp/%d/quic-v1", silent.LocalAddr().(*net.UDPAddr).Port)
 	for file, data := range mounted {
 		// The node must not look up or dial the other containers' names from here.
-		data = regexp.MustCompile(`/dns4/\w+/(\w+)/4747`).ReplaceAll(data, []byte("/ip4/127.0.0.1/$1/0"))
+		data = regexp.MustCompile(`/dns4/\w+/\w+/4747(/quic-v1)?`).ReplaceAll(data, nowhere)
 		require.NotContains(t, string(data), "/dns")
 		require.NoError(t, os.WriteFile(filepath.Join(root, file), data, 0o400))
 	}
 	home := filepath.Join(root, "volume", "home")
 	start := func() *exec.Cmd {
-		cmd := exec.CommandContext(t.Context(), "sh", "-c", script, "entrypoint", "--listen", "/ip4/127.0.0.1/udp/0/quic-v1")
-		cmd.Env = []string{"PATH=" + root + ":" + os.Getenv("PATH"), "FOGGARA_HOME=" + home, "FOGGARA_FILES=" + root}
+		cmd := exec.CommandContext(t.Context(), filepath.Join(root, entrypoint[0]), slices.Concat(entrypoint[1:], []string{"--listen", "/ip4/127.0.0.1/udp/0/quic-v1"})...)
+		cmd.Env = []string{"FOGGARA_HOME=" + home, "FOGGARA_FILES=" + root}
 		return cmd
 	}
 	want := run(t, exec.Command(binary, "id", "--home", filepath.Join(dir, "v0")))

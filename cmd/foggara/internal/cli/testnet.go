@@ -65,7 +65,7 @@ your own program can be the workload.`,
 	flags.StringVar(&f.bandwidth, "bandwidth", "", "each node's uplink and downlink `RATE`, such as 100Mbit")
 	flags.StringVar(&f.loss, "loss", "", "`SHARE` of packets to lose, such as 0.5%")
 	flags.IntVar(&f.fanout, "fanout", 0, "how many followers a node feeds (default 3, or each node's own setting with --idle)")
-	cmd.AddCommand(newTestnetInitCommand(a), newTestnetRunCommand(a), newTestnetCompareCommand(a), newTestnetChildCommand(a))
+	cmd.AddCommand(newTestnetInitCommand(a), newTestnetRunCommand(a), newTestnetCompareCommand(a), newTestnetChildCommand(a), newTestnetEntrypointCommand(a))
 	cmd.AddCommand(newTestnetFaultCommands(a)...)
 	return cmd
 }

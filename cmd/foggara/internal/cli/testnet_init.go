@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -55,7 +56,7 @@ are dealt out to the hosts in turn, validators first, from port 4747 up.`,
 	addSizeFlags(cmd, &layout.Validators, &layout.Followers)
 	cmd.Flags().StringSliceVar(&layout.Hosts, "hosts", nil, "IP addresses or DNS names, each `HOST` or HOST:PORT, separated by commas")
 	cmd.Flags().BoolVar(&compose, "compose", false, "also write compose.yaml and a Dockerfile")
-	cmd.Flags().BoolVar(&kubernetes, "kubernetes", false, "also write Kubernetes manifests and a Dockerfile")
+	cmd.Flags().BoolVar(&kubernetes, "kubernetes", false, "also write manifests for Kubernetes and Podman, and a Dockerfile")
 	return cmd
 }
 
@@ -102,4 +103,18 @@ func (a *app) initTestnet(dir string, layout testnet.Layout, files []string) err
 		a.notef("Start them all: %s testnet --dir %s", selfCommand(), shellWord(dir))
 	}
 	return nil
+}
+
+// newTestnetEntrypointCommand is run, after a container's home has been filled.
+func newTestnetEntrypointCommand(a *app) *cobra.Command {
+	cmd := newRunCommand(a)
+	cmd.Use, cmd.Hidden = "entrypoint", true
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		home, err := a.home()
+		if err != nil {
+			return err
+		}
+		return deploy.Enter(home, cmp.Or(os.Getenv("FOGGARA_FILES"), "/etc/foggara"))
+	}
+	return cmd
 }

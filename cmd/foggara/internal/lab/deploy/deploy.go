@@ -21,13 +21,13 @@ import (
 // The files that each engine needs, relative to the testnet's directory.
 var (
 	Compose    = []string{"compose.yaml"}
-	Kubernetes = []string{"kubernetes/nodes.yaml", "kubernetes/secrets.yaml"}
+	Kubernetes = []string{"kubernetes/nodes.yaml", "kubernetes/secrets.yaml", "podman.yaml"}
 	Image      = []string{"Dockerfile", "Dockerfile.dockerignore"}
 )
 
-const secretFile = "node.key"
+const secretFile, bindingFile = "node.key", "binding.json"
 
-var publicFiles = []string{"config.toml", "network.toml", "binding.json"}
+var publicFiles = []string{"config.toml", "network.toml", bindingFile}
 
 //go:embed templates
 var templates embed.FS
@@ -48,7 +48,7 @@ func Write(dir string, names, files []string) error {
 		}
 	}
 	for _, file := range files {
-		t, err := template.ParseFS(templates, "templates/"+filepath.Base(file)+".tmpl")
+		t, err := template.ParseFS(templates, "templates/"+filepath.Base(file)+".tmpl", "templates/pod.tmpl")
 		if err != nil {
 			return err
 		}
