@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/foggara/foggara/internal/dial"
@@ -27,8 +28,8 @@ type client struct {
 	host   host.Host
 	dialer *dial.Dialer
 	topic  *heads.Topic // nil without gossip
-	// hear gets the seals in each reply.
-	hear func(ctx context.Context, from peer.ID, seals ...*chain.Seal)
+	// hear gets each reply, for its seals and manifests.
+	hear func(context.Context, *reply)
 }
 
 // hello returns a request that states this node's position.
@@ -39,15 +40,23 @@ func (c *client) hello(op pb.Op) (*pb.Hello, history) {
 	}, h
 }
 
+func (c *client) dial(ctx context.Context, to peer.AddrInfo) (network.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.log.node.Timeout)
+	defer cancel()
+	conn, err := c.dialer.Dial(ctx, to)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach %s: %w", to.ID, err)
+	}
+	return conn, nil
+}
+
 // call sends a request, and returns its reply. That carries the stream, for
 // the caller to end, if it accepts a request to follow.
 func (c *client) call(ctx context.Context, to peer.AddrInfo, hello *pb.Hello) (r *reply, err error) {
 	limit, timeout := maxReply, c.log.node.Timeout
-	dialing, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	conn, err := c.dialer.Dial(dialing, to)
+	conn, err := c.dial(ctx, to)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach %s: %w", to.ID, err)
+		return nil, err
 	}
 	if hello.Op == pb.Op_OP_FETCH {
 		limit, timeout = maxFetchReply, fetchTimeout
@@ -65,7 +74,7 @@ func (c *client) call(ctx context.Context, to peer.AddrInfo, hello *pb.Hello) (r
 	if err != nil {
 		return nil, fmt.Errorf("no answer from %s: %w", to.ID, err)
 	}
-	c.hear(ctx, to.ID, append(r.starts, r.tip)...)
+	c.hear(ctx, r)
 	return r, nil
 }
 

@@ -3,6 +3,7 @@ package cascade
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"time"
@@ -34,6 +35,7 @@ const (
 const (
 	defaultMaxFollowers   = 16
 	defaultMaxAbsentSlots = 64
+	defaultMaxSnapshots   = 2
 	defaultLagCap         = 1 << 30
 	defaultSlotExpiry     = 24 * time.Hour
 	defaultTimeout        = 6 * time.Second
@@ -54,7 +56,8 @@ type Config struct {
 	// Routing, if set, finds the addresses of writers.
 	Routing routing.PeerRouting
 	// Preferred names followers that displace strangers at a full feeder, as
-	// a log's writers always do. It must not block or call this package.
+	// a log's writers always do, and that count as replicas. It must not block or
+	// call this package.
 	Preferred func(peer.ID) bool
 	// MaxFollowers is how many followers of one log this node streams to (16).
 	MaxFollowers int
@@ -67,6 +70,11 @@ type Config struct {
 	// Timeout is how long a feeder or follower may be silent, or a feeder may
 	// withhold records (6 s). Keep-alives go out once a second, so it is at least 2 s.
 	Timeout time.Duration
+	// MaxSnapshots is how many snapshots of one log this node keeps, the newest (2).
+	MaxSnapshots int
+	// NoSnapshots keeps none: the node serves none, publishes none, and deletes
+	// one that it has fetched as soon as that is open.
+	NoSnapshots bool
 
 	fs vfs.FS // tests inject faults here
 }
@@ -75,13 +83,14 @@ func (c Config) withDefaults() (Config, error) {
 	switch {
 	case c.Network == "":
 		return c, fmt.Errorf("%w: the network has no name: set Config.Network", ErrInvalid)
-	case c.MaxFollowers < 0 || c.MaxAbsentSlots < 0 || c.SlotExpiry < 0:
-		return c, fmt.Errorf("%w: MaxFollowers, MaxAbsentSlots and SlotExpiry must not be negative", ErrInvalid)
+	case c.MaxFollowers < 0 || c.MaxAbsentSlots < 0 || c.MaxSnapshots < 0 || c.SlotExpiry < 0:
+		return c, fmt.Errorf("%w: MaxFollowers, MaxAbsentSlots, MaxSnapshots and SlotExpiry must not be negative", ErrInvalid)
 	case c.Timeout != 0 && c.Timeout < 2*tick:
 		return c, fmt.Errorf("%w: a timeout of %s would expire between keep-alives: use %s or more", ErrInvalid, c.Timeout, 2*tick)
 	}
 	c.MaxFollowers = cmp.Or(c.MaxFollowers, defaultMaxFollowers)
 	c.MaxAbsentSlots = cmp.Or(c.MaxAbsentSlots, defaultMaxAbsentSlots)
+	c.MaxSnapshots = cmp.Or(c.MaxSnapshots, defaultMaxSnapshots)
 	c.LagCap = cmp.Or(c.LagCap, defaultLagCap)
 	c.SlotExpiry = cmp.Or(c.SlotExpiry, defaultSlotExpiry)
 	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
@@ -113,12 +122,15 @@ type LogConfig struct {
 	// From pins the feeder, and must end in /p2p/ID. Nil lets the node choose.
 	From multiaddr.Multiaddr
 	// RetainBytes prunes what lies before the newest RetainBytes, as far as
-	// slots allow. Zero keeps everything.
+	// slots and the newest snapshot allow. Zero keeps everything.
 	RetainBytes uint64
 	// Verify, if set, must accept each record from another node before it is
 	// applied. It may run concurrently, and must not change the record. A log
 	// that had one applies nothing after a restart until Open gives it again.
 	Verify func(Record) error
+	// VerifySnapshot, if set, must accept another node's snapshot before this one
+	// uses or keeps it. It may read the state. After a refusal the next newest is tried.
+	VerifySnapshot func(Snapshot, io.Reader) error
 }
 
 // Retirement is the position up to which a writer's seals count.
@@ -213,6 +225,9 @@ func (c LogConfig) over(old LogConfig) LogConfig {
 	}
 	if c.Verify == nil {
 		c.Verify = old.Verify
+	}
+	if c.VerifySnapshot == nil {
+		c.VerifySnapshot = old.VerifySnapshot
 	}
 	c.RetainBytes = cmp.Or(c.RetainBytes, old.RetainBytes)
 	return c

@@ -6,9 +6,11 @@
 // served, forwarded or announced before it is synced to disk, and a follower's
 // slot keeps the records that it still needs on every node above it.
 //
-// Replication is asynchronous. Append waits for no follower, so a promotion
-// can lose the old writer's last records. The package elects no writer and
-// does not restrict who may read a log.
+// Append waits for no follower, so a promotion can lose the old writer's last
+// records; [Log.AppendReplicated] waits for trusted ones. A writer can publish
+// its application's state with [Log.PutSnapshot], so that a node which comes
+// after pruning can start from there. The package elects no writer and does not
+// restrict who may read a log.
 //
 // [Relay] holds the rules for slots and does no I/O. [Service] and [Log] run it,
 // and the rules for terms, seals and stalls, on a libp2p host.

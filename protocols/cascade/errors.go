@@ -20,6 +20,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrNotWriter is an append or a promotion on a node that may not write.
 	ErrNotWriter = errors.New("this node is not the writer")
+	// ErrIsWriter is a removal, without force, of a log that this node writes.
+	ErrIsWriter = errors.New("this node is the writer")
 	// ErrShared is an Append or a needless Promote on a shared log.
 	ErrShared = errors.New("the log is shared")
 	// ErrTooLarge is a payload, a proof or a call beyond its limit.
@@ -41,8 +43,8 @@ var (
 	ErrDamaged = stored.ErrDamaged
 	// ErrNewerFormat is a log stored by a newer release. It is left untouched.
 	ErrNewerFormat = stored.ErrNewerFormat
-	// ErrClosed is a call on a closed Service or one of its logs.
-	ErrClosed = errors.New("the log service is closed")
+	// ErrClosed is a call on a closed Service or one of its logs, or on a removed log.
+	ErrClosed = errors.New("the log service is closed, or the log was removed")
 )
 
 const resyncRemedy = "resync the log (foggara log resync)"

@@ -30,11 +30,14 @@ var feedQueue = flow.Limits{Operations: 256, Bytes: 2 << 20}
 
 // feeder answers other nodes' requests for one log, and streams it to those that it seats.
 type feeder struct {
-	log     *replica
-	place   *place
-	host    host.Host
-	fetches *semaphore.Weighted // shared by all logs
-	sent    atomic.Uint64       // bytes of batches
+	log         *replica
+	place       *place
+	snapshots   *snapshotStore
+	replication *replication
+	host        host.Host
+	fetches     *semaphore.Weighted // shared by all logs
+	sent        atomic.Uint64       // bytes of batches
+	uploaded    atomic.Uint64       // bytes of snapshots
 }
 
 func (f *feeder) serve(ctx context.Context, stream *streams.Stream, req request) error {
@@ -147,7 +150,11 @@ func (f *feeder) serveFetch(stream *streams.Stream, req request) error {
 
 func (f *feeder) reply(h history, req request, answer pb.Answer) *pb.Reply {
 	up, _ := f.place.watch()
-	m := &pb.Reply{Answer: answer, Base: chain.JoinSeals(h.base), Report: encodeReport(f.log.view(), up)}
+	m := &pb.Reply{Answer: answer, Base: chain.JoinSeals(h.base), Report: f.report(up)}
+	held := f.snapshots.held()
+	for _, e := range held[:min(len(held), maxManifests)] {
+		m.Snapshots = append(m.Snapshots, e.Raw)
+	}
 	if h.starts.Term() > req.starts.Term() {
 		m.Starts = chain.JoinSeals(h.starts...)
 	}
@@ -166,6 +173,17 @@ func (f *feeder) reply(h history, req request, answer pb.Answer) *pb.Reply {
 			}
 		}
 		m.Referrals = append(m.Referrals, ref)
+	}
+	return m
+}
+
+func (f *feeder) report(up upstream) *pb.Report {
+	h := f.log.view()
+	path := append(encodeIDs(up.path), []byte(h.self))
+	// A node at the greatest depth feeds nobody, but must still be understood.
+	m := &pb.Report{Path: path[max(0, len(path)-maxPath):], Rooted: up.rooted || h.leads(), Tip: chain.JoinSeals(h.tip), Prompt: f.replication.wanted.Load()}
+	if known := f.snapshots.usable(); len(known) > 0 {
+		m.Snapshot = known[0].Raw
 	}
 	return m
 }
@@ -240,13 +258,17 @@ func (f *feeder) acknowledge(id peer.ID, on *session, note []byte) (err error) {
 		return err
 	}
 	var lowered bool
-	f.log.withSlots(func(s *slots, h history) {
-		if h.tip != nil && ack.Applied == h.tip.Last && !bytes.Equal(ack.Digest, h.tip.Digest[:]) {
+	var h history
+	f.log.withSlots(func(s *slots, now history) {
+		if h = now; h.tip != nil && ack.Applied == h.tip.Last && !bytes.Equal(ack.Digest, h.tip.Digest[:]) {
 			err = errors.New("the ack has another digest than what was sent")
 		} else if lowered, err = s.acknowledge(id, on, ack.Applied, ack.Confirmed, time.Now()); lowered {
 			wait.Signal(f.log.saveDue)
 		}
 	})
+	if err == nil {
+		f.replication.note(h, id, ack.Applied, true)
+	}
 	return err
 }
 
@@ -254,7 +276,7 @@ func (f *feeder) acknowledge(id peer.ID, on *session, note []byte) (err error) {
 func (f *feeder) sendReports(w *flow.Writer) {
 	for {
 		up, moved := f.place.watch()
-		w.Note(encodeNote(encodeReport(f.log.view(), up)))
+		w.Note(encodeNote(f.report(up)))
 		select {
 		case <-time.After(tick):
 		case <-moved:

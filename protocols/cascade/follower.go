@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -40,8 +41,9 @@ type upstream struct {
 type place struct {
 	mu        sync.Mutex
 	up        upstream
-	moved     wait.Change        // of the path, or of the role
-	interrupt context.CancelFunc // ends the follower's run
+	moved     wait.Change             // of the path, or of the role
+	interrupt context.CancelFunc      // ends the follower's run
+	insisted  atomic.Pointer[peer.ID] // the only feeder to use before a promotion
 }
 
 // watch returns the place, and a channel that closes when this node moves.
@@ -71,6 +73,20 @@ func (p *place) leave(keepPruned bool) {
 	p.moved.Notify()
 }
 
+// notify has the followers sent a report now.
+func (p *place) notify() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.moved.Notify()
+}
+
+// insist moves the follower to one node, whatever its pin, or with "" ends that.
+func (p *place) insist(id peer.ID) {
+	if old := p.insisted.Swap(&id); old != nil && *old != id || old == nil && id != "" {
+		p.leave(true)
+	}
+}
+
 // begin returns the context of the follower's next run, which leave ends.
 func (p *place) begin(ctx context.Context) (run context.Context) {
 	p.mu.Lock()
@@ -90,10 +106,11 @@ func (p *place) historyChanged(was, now history) {
 
 // follower keeps this node attached to a feeder whenever it should have one.
 type follower struct {
-	log     *replica
-	place   *place
-	client  *client
-	auditor *auditor
+	log       *replica
+	place     *place
+	client    *client
+	auditor   *auditor
+	snapshots *snapshotStore
 
 	// The rest outlives one search, and belongs to run.
 	ranking ranking
@@ -200,7 +217,7 @@ func (f *follower) releaseSlot(ctx context.Context, id peer.ID) bool {
 	if !due(f.log.view()) {
 		return true
 	}
-	if r, err := f.client.ask(ctx, peer.AddrInfo{ID: id}, pb.Op_OP_RELEASE); err != nil || r.answer == pb.Answer_ANSWER_UNAVAILABLE {
+	if !f.release(ctx, id) {
 		return false
 	}
 	f.log.enforce(func(h *history) {
@@ -209,4 +226,30 @@ func (f *follower) releaseSlot(ctx context.Context, id peer.ID) bool {
 		}
 	})
 	return true
+}
+
+func (f *follower) release(ctx context.Context, id peer.ID) bool {
+	r, err := f.client.ask(ctx, peer.AddrInfo{ID: id}, pb.Op_OP_RELEASE)
+	return err == nil && r.answer != pb.Answer_ANSWER_UNAVAILABLE
+}
+
+// releaseAll asks every feeder to drop this node's slot, and returns those that
+// have not after a timeout. A feeder refuses until it has seen the stream end.
+func (f *follower) releaseAll(ctx context.Context) []peer.ID {
+	ctx, cancel := context.WithTimeout(ctx, f.log.node.Timeout)
+	defer cancel()
+	feeders := slices.Clone(f.log.view().feeders)
+	var asking sync.WaitGroup
+	for i, id := range feeders {
+		asking.Go(func() {
+			for backoff := (wait.Backoff{}); !f.release(ctx, id); {
+				if !wait.Sleep(ctx, backoff.Next(firstRetry, tick)) {
+					return
+				}
+			}
+			feeders[i] = ""
+		})
+	}
+	asking.Wait()
+	return without(feeders, "")
 }

@@ -1,6 +1,7 @@
 package cascade
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"time"
@@ -19,30 +20,36 @@ const (
 	recentStarts = 32
 )
 
-// announce gossips the writer's latest seal and term starts.
+// announce gossips the writer's latest seal, its term starts and its newest snapshot.
 func (l *Log) announce(ctx context.Context) {
-	var tip *chain.Seal
-	for term := uint64(1); ctx.Err() == nil; {
+	for told := [][]byte(nil); ctx.Err() == nil; {
 		_, moved := l.place.watch()
-		switch h, changed := l.watch(); {
+		h, changed := l.watch()
+		switch raw := l.ownHeads(h); {
 		case !h.leads():
 			_ = l.await(ctx, moved) // a follower sleeps through its records
-		case h.tip == tip && h.starts.Term() == term:
+		case slices.EqualFunc(raw, told, bytes.Equal):
 			_ = l.await(ctx, changed)
 		default:
-			tip, term = h.tip, h.starts.Term()
-			var raw [][]byte
-			for _, s := range append(h.recentStarts(), tip) {
-				if s != nil {
-					raw = append(raw, s.Raw)
-				}
-			}
+			told = raw
 			if err := l.topic.Announce(raw...); err != nil {
 				logger.Debugw("head not announced", "log", l.name, "err", err)
 			}
 			wait.Sleep(ctx, announceInterval)
 		}
 	}
+}
+
+func (l *Log) ownHeads(h history) (raw [][]byte) {
+	for _, s := range append(h.recentStarts(), h.tip) {
+		if s != nil {
+			raw = append(raw, s.Raw)
+		}
+	}
+	if held := l.snapshots.held(); len(held) > 0 {
+		raw = append(raw, held[0].Raw)
+	}
+	return raw
 }
 
 // listen hears the heads of the listed writers.
@@ -69,4 +76,5 @@ func (l *Log) hearHeads(ctx context.Context, a heads.Announcement) {
 		}
 	}
 	l.auditor.hear(ctx, a.Origin, seals...)
+	l.snapshots.hear(parseManifests(a.Heads)...)
 }

@@ -1,9 +1,13 @@
 package cascade
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -127,6 +131,47 @@ func (c *cluster) group(count int, cfg LogConfig) []*node {
 		n.open(cfg)
 	}
 	return nodes
+}
+
+// prefer makes a node prefer some others.
+func prefer(nodes ...*node) func(*Config) {
+	return func(cfg *Config) { cfg.Preferred = func(id peer.ID) bool { return slices.Contains(ids(nodes...), id) } }
+}
+
+// appState is an application's state of some size, which says where it belongs.
+func appState(tag string, size int) []byte {
+	b := make([]byte, size)
+	for i := 0; i < size; i += 64 {
+		copy(b[i:], fmt.Sprint(tag, i))
+	}
+	return b
+}
+
+func (n *node) put(lsn uint64, state []byte) Snapshot {
+	s, err := n.PutSnapshot(n.c.t.Context(), lsn, bytes.NewReader(state))
+	require.NoError(n.c.t, err)
+	return s
+}
+
+// gets requires that the newest snapshot is a state at an LSN.
+func (n *node) gets(lsn uint64, want []byte) Snapshot {
+	t := n.c.t
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), soon)
+	defer cancel()
+	r, err := n.OpenSnapshot(ctx)
+	require.NoError(t, err)
+	got, err := io.ReadAll(r)
+	require.NoError(t, errors.Join(err, r.Close()))
+	require.Equal(t, lsn, r.Bookmark.LSN)
+	require.True(t, bytes.Equal(want, got), "the state differs")
+	require.Equal(t, Digest(sha256.Sum256(want)), r.SHA256)
+	return r.Snapshot
+}
+
+func (n *node) snapshotFiles() []string {
+	names, _ := n.disk.List(n.path(snapshotsDir))
+	return names
 }
 
 func ids(nodes ...*node) (out []peer.ID) {

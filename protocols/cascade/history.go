@@ -26,6 +26,7 @@ type history struct {
 	// derived from the terms, so that a wiped disk never resumes a term.
 	writeTerm uint64
 	base, tip *chain.Seal // of the last batch pruned and applied, or nil
+	missed    uint64      // the base at which this node began, if that was not the start
 	fork      *divergence
 	running   bool      // not closed in good order, as far as the state file knows
 	resyncs   uint64    // tells a reader that history was cut under it

@@ -14,7 +14,7 @@ import (
 )
 
 // Log is one log on one node. It is safe for concurrent use, and lives until
-// its Service closes.
+// its Service closes or removes it.
 type Log struct {
 	*replica
 	svc      *Service
@@ -25,6 +25,10 @@ type Log struct {
 	feeder   *feeder
 	follower *follower
 	pruner   *pruner
+
+	replication *replication
+	snapshots   *snapshotStore
+	fetcher     *fetcher
 }
 
 // startLog puts the parts of a log around its open replica, and starts them.
@@ -33,11 +37,23 @@ func (s *Service) startLog(r *replica, topic *heads.Topic) *Log {
 	client := &client{log: r, host: s.host, dialer: s.dialer, topic: l.topic}
 	l.appender = &appender{log: r, key: s.key, due: make(chan struct{}, 1)}
 	l.auditor = &auditor{evidence: newEvidence(), log: r, client: client, due: make(chan struct{}, 1)}
-	l.feeder = &feeder{log: r, place: l.place, host: s.host, fetches: s.fetches}
-	l.follower = &follower{log: r, place: l.place, client: client, auditor: l.auditor, ranking: ranking{demoted: map[peer.ID]time.Time{}}}
-	l.pruner = &pruner{log: r, lock: newLock(r.tasks)}
-	r.onChange, client.hear = l.place.historyChanged, l.auditor.hear
-	for _, task := range []func(context.Context){l.appender.run, l.auditor.run, l.follower.run, l.follower.releaseSlots, l.maintain} {
+	l.replication = &replication{log: r, client: client, due: make(chan struct{}, 1), synced: map[peer.ID]syncedAt{}}
+	l.fetcher = &fetcher{log: r, client: client, lock: newLock(r.tasks), shunned: map[peer.ID]time.Time{}}
+	l.snapshots, l.fetcher.part = newSnapshotStore(r)
+	l.fetcher.snapshots = l.snapshots
+	l.feeder = &feeder{log: r, place: l.place, snapshots: l.snapshots, replication: l.replication, host: s.host, fetches: s.fetches}
+	l.follower = &follower{
+		log: r, place: l.place, client: client, auditor: l.auditor, snapshots: l.snapshots, ranking: ranking{demoted: map[peer.ID]time.Time{}},
+	}
+	l.pruner = &pruner{log: r, snapshots: l.snapshots, lock: newLock(r.tasks)}
+	r.onChange = l.place.historyChanged
+	client.hear = func(ctx context.Context, r *reply) {
+		l.auditor.hear(ctx, r.from, append(r.starts, r.tip)...)
+		l.snapshots.hear(append(r.snapshots, r.snapshot)...)
+	}
+	for _, task := range []func(context.Context){
+		l.appender.run, l.auditor.run, l.follower.run, l.follower.releaseSlots, l.replication.run, l.fetcher.run, l.maintain,
+	} {
 		r.tasks.Go(task)
 	}
 	if l.topic != nil {
@@ -168,6 +184,7 @@ func (l *Log) Status() Status {
 	if st.Fault, _ = l.lastFault(); st.Fault == "" && l.topic == nil && l.svc.gossip != nil {
 		st.Fault = fmt.Sprintf("log %q has no topic, so withheld records go unnoticed: raise the limit on topics or remove a log, and restart", l.name)
 	}
+	st.Missed, st.ReplicaTimeouts, st.Snapshots = h.missed, l.replication.timeouts.Load(), l.snapshotStatus()
 	for _, c := range l.auditor.disputes() {
 		st.Conflicts = append(st.Conflicts, c.Conflict)
 	}
@@ -182,6 +199,9 @@ func (l *Log) Status() Status {
 		st.State, st.Reason = StateNoFeeder, "the log had a Verify function: open it with one again"
 	case up.pruned:
 		st.State, st.Reason = StatePruned, fmt.Sprintf("no reachable feeder has record %d: %s", h.applied()+1, resyncRemedy)
+		if known := l.snapshots.usable(); len(known) > 0 && known[0].LSN > h.applied() {
+			st.Reason += fmt.Sprintf(", to go on from the snapshot at LSN %d", known[0].LSN)
+		}
 	case up.feeder == "":
 		st.State, st.Reason = StateNoFeeder, cmp.Or(up.reason, "looking for a feeder")
 		st.Current = up.current && st.Applied == st.Head

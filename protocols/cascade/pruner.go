@@ -3,6 +3,7 @@ package cascade
 import (
 	"cmp"
 	"context"
+	"math"
 	"time"
 
 	"github.com/foggara/foggara/internal/wait"
@@ -14,8 +15,9 @@ const saveInterval = 5 * time.Second
 
 // pruner frees a log's oldest records, as far as its slots allow.
 type pruner struct {
-	log  *replica
-	lock lock // for moving the base; taken before the replica's locks
+	log       *replica
+	snapshots *snapshotStore
+	lock      lock // for moving the base; taken before the replica's locks
 }
 
 // Prune removes the records up to and including an LSN, and frees their space.
@@ -83,17 +85,18 @@ func (p *pruner) reviewSlots() error {
 	return nil
 }
 
-// retain applies the size limit, and the limits on memory and slots.
+// retain applies the size limit, and the limits on memory, slots and snapshots.
 func (p *pruner) retain() error {
 	h := p.log.view()
 	if h.fork != nil && h.fork.damaged {
 		return nil
 	}
+	p.snapshots.tidy(math.MaxUint64)
 	if err := cmp.Or(p.log.storeError(p.log.store.Tidy()), p.reviewSlots()); err != nil || h.cfg.RetainBytes == 0 || h.fork != nil {
 		return err
 	}
 	to, err := p.log.store.Boundary(h.cfg.RetainBytes)
-	if err != nil || to == 0 {
+	if to = min(to, p.snapshots.floor()); err != nil || to == 0 {
 		return p.log.storeError(err)
 	}
 	_, err = p.prune(to)

@@ -24,7 +24,8 @@ const (
 	// again, and at most maxDrain batches.
 	receiveBuffer = 4 << 20
 	maxDrain      = 1024
-	// ackInterval spaces acks while records flow. The first is not delayed.
+	// ackInterval spaces acks while records flow. The first is not delayed,
+	// and none is if the feeder waits for them.
 	ackInterval = 10 * time.Millisecond
 	// maxEager bounds a batch that is written before its signature is known to be good.
 	maxEager = 64 << 10
@@ -38,9 +39,9 @@ type receiver struct {
 	stop   context.CancelCauseFunc
 	term   uint64 // the last that the feeder sent in the stream
 
-	reports   atomic.Uint64
-	feederTip atomic.Pointer[chain.Seal]
-	applying  atomic.Bool // a pause is this node's own doing
+	reports  atomic.Uint64
+	latest   atomic.Pointer[report]
+	applying atomic.Bool // a pause is this node's own doing
 }
 
 // receive applies what a feeder sends, and returns why that ended.
@@ -93,7 +94,7 @@ func (r *receiver) takePlace(ctx context.Context, report report) error {
 		return errCycle
 	}
 	r.reports.Add(1)
-	r.feederTip.Store(report.tip)
+	r.latest.Store(&report)
 	goal := r.goal()
 	r.place.set(ctx, func(up *upstream) {
 		if up.feeder == "" {
@@ -109,7 +110,7 @@ func (r *receiver) goal() uint64 {
 	h := r.log.view()
 	if h.cfg.Shared && h.verified {
 		// Any one writer may seal what nobody can verify.
-		return min(r.auditor.head(h), lastOf(r.feederTip.Load()))
+		return min(r.auditor.head(h), lastOf(r.latest.Load().tip))
 	}
 	return r.auditor.head(h)
 }
@@ -238,7 +239,9 @@ func (r *receiver) sendAcks(ctx context.Context) {
 		h, confirmed := r.log.position()
 		at := h.prefix(h.tip)
 		r.reader.Note(encodeNote(&pb.Ack{Applied: at.Seq, Confirmed: confirmed.LSN, Digest: at.Digest[:]}))
-		wait.Sleep(ctx, ackInterval)
+		if !r.latest.Load().prompt {
+			wait.Sleep(ctx, ackInterval)
+		}
 		select {
 		case <-r.log.ackDue:
 		case <-keepAlive:
@@ -255,7 +258,8 @@ func (r *receiver) watchFeeder(ctx context.Context) {
 		if quiet.tick(r.reports.Load()+r.reader.Progress()) >= r.log.node.Timeout {
 			r.stop(errSilent)
 		}
-		r.auditor.hear(ctx, r.from, r.feederTip.Load())
+		r.auditor.hear(ctx, r.from, r.latest.Load().tip)
+		r.snapshots.hear(r.latest.Load().snapshot)
 		now := r.goal()
 		r.place.set(ctx, func(up *upstream) { up.goal, before = min(max(up.goal, before), now), now })
 	}

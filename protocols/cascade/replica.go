@@ -92,6 +92,13 @@ func (r *replica) await(ctx context.Context, changed <-chan struct{}) error {
 	}
 }
 
+// within returns a context that also ends after a limit, or when the log closes.
+func (r *replica) within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	stop := context.AfterFunc(r.tasks.Context(), cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
 // ended returns an error if ctx has ended or the log has closed.
 func (r *replica) ended(ctx context.Context) error {
 	if ctx.Err() == nil && r.tasks.Cancelled() {
@@ -252,7 +259,7 @@ func (r *replica) cut(tip *chain.Seal, drop func() error) error {
 	}
 	r.enforce(func(h *history) {
 		if h.fork, h.writeTerm = nil, 0; tip == nil {
-			h.base, h.tip, h.resyncs = nil, nil, h.resyncs+1
+			h.base, h.tip, h.missed, h.resyncs = nil, nil, 0, h.resyncs+1
 		}
 		r.fault, r.damaged = "", false
 	})

@@ -33,6 +33,9 @@ type search struct {
 func (f *follower) find(ctx context.Context) (found *reply, err error) {
 	q := &search{follower: f}
 	pin, _ := peer.AddrInfoFromP2pAddr(f.log.view().cfg.From)
+	if id := f.place.insisted.Load(); id != nil && *id != "" {
+		pin, q.stranded = &peer.AddrInfo{ID: *id}, true
+	}
 	if pin != nil && pin.ID != f.client.host.ID() {
 		f.client.host.Peerstore().AddAddrs(pin.ID, pin.Addrs, peerstore.TempAddrTTL)
 		f.asked, q.writer = 1, true // there is nobody else to wait for
@@ -190,7 +193,8 @@ func (q *search) adoptBase(ctx context.Context, feeder *reply) error {
 			return errors.New("its oldest record does not fit this log")
 		}
 		feeder.at = h.prefix(feeder.base)
-		return q.log.update(func(h *history) { h.base = feeder.base })
+		logger.Warnw("the first records are pruned on every node in reach, so this one starts after them", "log", q.log.name, "lacks", fmt.Sprint("1 to ", feeder.base.Last))
+		return q.log.update(func(h *history) { h.base, h.missed = feeder.base, feeder.base.Last })
 	})
 }
 

@@ -85,6 +85,8 @@ func New(h host.Host, gossip *heads.Service, cfg Config) (*Service, error) {
 	}
 	gate := &streams.Gate{Tasks: group, Timeout: cfg.Timeout, PerPeer: maxPeerHellos, Strangers: maxStrangerHellos, Trusted: s.trusts}
 	h.SetStreamHandler(logProtocol, streams.Hello(gate, maxHello, s.serve))
+	uploads := &streams.Gate{Tasks: group, Timeout: cfg.Timeout, PerPeer: maxPeerUploads, Strangers: maxStrangerUploads, Trusted: s.trusts}
+	h.SetStreamHandler(snapshotProtocol, streams.Hello(uploads, maxHello, s.upload))
 	return s, nil
 }
 
@@ -92,17 +94,33 @@ func (s *Service) trusts(id peer.ID) bool {
 	return slices.ContainsFunc(s.Logs(), func(l *Log) bool { return l.prefers(id) })
 }
 
-func (s *Service) serve(ctx context.Context, stream *streams.Stream, hello *pb.Hello) error {
+func (s *Service) serve(_ context.Context, stream *streams.Stream, hello *pb.Hello) error {
 	req, err := parseRequest(stream.Conn().RemotePeer(), hello)
 	if err != nil {
 		return frame.Write(stream, &pb.Reply{Answer: pb.Answer_ANSWER_INVALID})
 	}
-	l := s.byGenesis(chain.Digest(req.Log))
-	if l == nil {
+	return s.withLog(stream, req.Log, func(ctx context.Context, l *Log) error {
+		l.auditor.hear(ctx, req.from, append(req.starts, req.tip)...)
+		return l.feeder.serve(ctx, stream, req)
+	})
+}
+
+func (s *Service) upload(_ context.Context, stream *streams.Stream, hello *pb.SnapshotHello) error {
+	return s.withLog(stream, hello.Log, func(ctx context.Context, l *Log) error { return l.feeder.upload(ctx, stream, hello.Root) })
+}
+
+// withLog serves a stream as a task of the log that it names, so that it ends with that log.
+func (s *Service) withLog(stream *streams.Stream, genesis []byte, serve func(context.Context, *Log) error) error {
+	var l *Log
+	if len(genesis) == len(chain.Digest{}) {
+		l = s.byGenesis(chain.Digest(genesis))
+	}
+	if l == nil || !l.tasks.Enter() {
 		return frame.Write(stream, &pb.Reply{Answer: pb.Answer_ANSWER_UNKNOWN_LOG})
 	}
-	l.auditor.hear(ctx, req.from, append(req.starts, req.tip)...)
-	return l.feeder.serve(ctx, stream, req)
+	defer l.tasks.Exit()
+	defer streams.Bind(l.tasks.Context(), stream)()
+	return serve(l.tasks.Context(), l)
 }
 
 // reopen checks every stored log before it opens one, so that a refusal changes nothing.
@@ -216,7 +234,7 @@ func dirName(name string) string {
 // or any of them for a shared log.
 //
 // On a log that exists, Open adds to the stored configuration: a zero From,
-// RetainBytes or Verify, a missing retirement and a shorter list of writers
+// RetainBytes, Verify or VerifySnapshot, a missing retirement and a shorter list of writers
 // keep what is there. [Log.Configure] replaces it.
 func (s *Service) Open(cfg LogConfig) (l *Log, err error) {
 	if err := cfg.Check(); err != nil {
@@ -266,6 +284,7 @@ func (s *Service) Logs() []*Log {
 func (s *Service) Close() (err error) {
 	s.closing.Do(func() {
 		s.host.RemoveStreamHandler(logProtocol)
+		s.host.RemoveStreamHandler(snapshotProtocol)
 		s.tasks.Stop()
 		for _, l := range s.Logs() {
 			err = errors.Join(err, l.close())
@@ -273,4 +292,42 @@ func (s *Service) Close() (err error) {
 		s.stores.Close()
 	})
 	return err
+}
+
+// Remove stops following a log, and deletes this node's copy with its snapshots.
+// Calls on the log then fail with [ErrClosed]. A node that writes the log may hold
+// its only copy, so there Remove is [ErrIsWriter] unless force is set.
+//
+// It asks the feeders to release this node's slots, and returns those that did
+// not answer in time. Their slots expire, or go by [Log.DropSlot].
+func (s *Service) Remove(ctx context.Context, name string, force bool) (unreleased []peer.ID, err error) {
+	err = s.opening.do(ctx, func() error {
+		l, err := s.Log(name)
+		if err != nil {
+			return err
+		}
+		// Under the lock, so that no promotion comes between.
+		err = l.write(ctx, func(h history) error {
+			if h.role() == RoleWriter && !force {
+				return fmt.Errorf("log %q: %w, and may hold its only copy: promote another writer first, or force the removal", name, ErrIsWriter)
+			}
+			l.tasks.Cancel()
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		delete(s.logs, l.genesis)
+		s.mu.Unlock()
+		l.tasks.Stop()
+		unreleased = l.follower.releaseAll(s.tasks.Context())
+		_ = l.close() // what it could not save is about to go
+		if err := l.erase(); err != nil {
+			return fmt.Errorf("log %q is closed, but %s is still there: %w: %w", name, l.dir, ErrStorage, err)
+		}
+		logger.Infow("removed", "log", name)
+		return nil
+	})
+	return unreleased, err
 }

@@ -174,3 +174,44 @@ func TestRelaunchNamesTheDirectoryToMove(t *testing.T) {
 		require.ErrorContains(t, err, "move "+l.dir+" away")
 	}
 }
+
+func TestRemoveReleasesTheSlotAndDeletesTheCopy(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		writer := c.writer()
+		relay := c.pinned(writer)
+		leaf := c.pinned(relay)
+		writer.write("a", 10)
+		converge(writer, relay, leaf)
+		writer.put(10, appState("s", 100))
+		relay.gets(10, appState("s", 100))
+		_, err := writer.service.Remove(t.Context(), testLog, false)
+		require.ErrorIs(t, err, ErrIsWriter)
+
+		waiting := make(chan error, 1)
+		go func() { waiting <- relay.Wait(t.Context(), Bookmark{1, 99}) }()
+		unreleased, err := relay.service.Remove(t.Context(), testLog, false)
+		require.NoError(t, err)
+		require.Empty(t, unreleased)
+		require.ErrorIs(t, <-waiting, ErrClosed)
+		require.Empty(t, writer.Status().Slots)
+		require.Empty(t, relay.gossip.Topics())
+		names, err := relay.disk.List(relay.cfg.Dir)
+		require.NoError(t, err)
+		require.Equal(t, []string{reserveFile}, names)
+		_, err = relay.service.Remove(t.Context(), testLog, false)
+		require.ErrorIs(t, err, ErrNotFound)
+		leaf.inState(StateNoFeeder)
+
+		cfg := relay.Config()
+		relay.crash()
+		require.Empty(t, relay.start().service.Logs())
+		converge(writer, relay.open(cfg))
+
+		_, err = writer.service.Remove(t.Context(), testLog, true)
+		require.NoError(t, err)
+		relay.crash()
+		unreleased, err = leaf.service.Remove(t.Context(), testLog, false)
+		require.NoError(t, err)
+		require.Equal(t, ids(relay), unreleased)
+	})
+}

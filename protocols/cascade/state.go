@@ -35,7 +35,7 @@ func encodeState(network string, h history, s *slots) *pb.State {
 		Network: network, Name: h.cfg.Name, Node: []byte(h.self),
 		Writers: encodeIDs(h.cfg.Writers), Shared: h.cfg.Shared, From: h.cfg.From.Bytes(), RetainBytes: h.cfg.RetainBytes,
 		Verified: h.verified, Starts: chain.JoinSeals(h.starts...), Writing: h.writeTerm, Base: chain.JoinSeals(h.base),
-		Feeders: encodeIDs(h.feeders), Applied: h.applied(), Running: h.running,
+		Feeders: encodeIDs(h.feeders), Applied: h.applied(), Running: h.running, Missed: h.missed,
 	}
 	for _, r := range h.cfg.Retired {
 		state.Retired = append(state.Retired, &pb.Retirement{Writer: []byte(r.Writer), Lsn: r.LSN, Digest: r.Digest[:]})
@@ -57,7 +57,7 @@ func encodeState(network string, h history, s *slots) *pb.State {
 // decodeState fills in what a state file holds of a history.
 func decodeState(state *pb.State, h *history) error {
 	h.cfg = LogConfig{Name: state.Name, Shared: state.Shared, RetainBytes: state.RetainBytes}
-	h.verified, h.writeTerm = state.Verified, state.Writing
+	h.verified, h.writeTerm, h.missed = state.Verified, state.Writing, state.Missed
 	var errs [5]error
 	h.cfg.Writers, errs[0] = decodeIDs(state.Writers)
 	h.feeders, errs[1] = decodeIDs(state.Feeders)
@@ -148,6 +148,9 @@ func (r *replica) read() error {
 	if state.Network != r.node.Network || state.Name != r.name {
 		return fmt.Errorf("%w: %s holds log %q of network %q, and this node is on %q: move it away or use another directory",
 			ErrConfig, r.dir, state.Name, state.Network, r.node.Network)
+	}
+	if _, _, _, err := scanSnapshots(r); err != nil {
+		return err
 	}
 	want := store.Expected{WAL: state.Running}
 	if state.Applied > lastOf(h.base) {

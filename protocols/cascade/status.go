@@ -83,6 +83,9 @@ type Status struct {
 	// is the Relay's UpstreamConfirmed. Head is the highest sealed LSN heard,
 	// and at least Applied.
 	First, Applied, Confirmed, Head uint64
+	// Missed is the last of the records that this node never had, since it began
+	// after they were pruned, or 0.
+	Missed uint64
 	// Digest covers the log up to Applied.
 	Digest Digest
 	// Bytes is the size of the batches held. SentBytes counts the batches
@@ -96,6 +99,10 @@ type Status struct {
 	Slots []SlotStatus
 	// Conflicts has at most one entry for each writer.
 	Conflicts []Conflict
+	// Snapshots has those held, and the progress of a fetch.
+	Snapshots SnapshotStatus
+	// ReplicaTimeouts counts the waits for replicas that failed since the log was opened.
+	ReplicaTimeouts uint64
 }
 
 // SlotStatus describes one follower of this node.

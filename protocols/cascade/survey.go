@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
 )
 
@@ -107,6 +108,61 @@ func (c *client) otherPeers() []peer.AddrInfo {
 		return err != nil || p == ""
 	})
 	return append(shuffled(onTopic, maxAsked), shuffled(speakers, maxAsked)...)
+}
+
+// everybody returns those that pass a filter of the feeders that this node has
+// had, the listed writers and the connected peers: trusted ones before strangers.
+func (c *client) everybody(filter func(peer.ID) bool) (all []peer.AddrInfo) {
+	h := c.log.view()
+	seen := map[peer.ID]bool{h.self: true, "": true}
+	first := []peer.AddrInfo{{ID: h.cfg.owner(h.starts.Term())}}
+	if pin, _ := peer.AddrInfoFromP2pAddr(h.cfg.From); pin != nil {
+		first = append(first, *pin)
+	}
+	trusted := slices.DeleteFunc(c.host.Network().Peers(), func(id peer.ID) bool { return !c.log.prefers(id) })
+	for _, info := range slices.Concat(first, shuffled(h.cfg.Writers, maxWritersAsked), shuffled(trusted, maxAsked), shuffled(h.feeders, maxFeeders), c.otherPeers()) {
+		if !seen[info.ID] && len(all) < maxAsked && filter(info.ID) {
+			all = append(all, info)
+		}
+		seen[info.ID] = true
+	}
+	return all
+}
+
+// askAll asks everybody at once, and those that they refer to. On the caller's
+// goroutine it gives take the reply of each that has the log, until take returns
+// false, all have answered, or patience runs out.
+func (c *client) askAll(ctx context.Context, patience time.Duration, take func(*reply) bool) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	asking, replies := tasks.New(ctx), make(chan *reply, 2*maxAsked)
+	defer asking.Stop()
+	seen, waiting := map[peer.ID]bool{c.host.ID(): true}, 0
+	ask := func(infos []peer.AddrInfo) {
+		for _, info := range infos {
+			if !seen[info.ID] && len(seen) < cap(replies) {
+				seen[info.ID], waiting = true, waiting+1
+				asking.Go(func(ctx context.Context) {
+					r, _ := c.ask(ctx, info, pb.Op_OP_ASK)
+					replies <- r
+				})
+			}
+		}
+	}
+	for ask(c.everybody(func(peer.ID) bool { return true })); waiting > 0; waiting-- {
+		select {
+		case r := <-replies:
+			if r == nil || len(r.path) == 0 {
+				continue
+			}
+			if !take(r) {
+				return
+			}
+			ask(r.referrals)
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 func shuffled(ids []peer.ID, limit int) []peer.AddrInfo {

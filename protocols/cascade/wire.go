@@ -11,6 +11,7 @@ import (
 
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 	"github.com/foggara/foggara/protocols/cascade/internal/pb"
+	"github.com/foggara/foggara/protocols/cascade/internal/snapshot"
 	"github.com/foggara/foggara/protocols/flow"
 )
 
@@ -24,6 +25,7 @@ const (
 	maxAddrs      = 8
 	maxAddrSize   = 512
 	maxIDSize     = 64
+	maxManifests  = 8
 )
 
 func encodeIDs(ids []peer.ID) [][]byte {
@@ -78,6 +80,16 @@ func parseStarts(b []byte, limit int) ([]*chain.Seal, error) {
 	return starts, err
 }
 
+// parseManifests skips what is none.
+func parseManifests(raw [][]byte) (manifests []*snapshot.Manifest) {
+	for _, b := range raw {
+		if m, err := snapshot.Parse(b); err == nil {
+			manifests = append(manifests, m)
+		}
+	}
+	return manifests
+}
+
 // encodeNote marshals a message that has no string field, which cannot fail.
 func encodeNote(m proto.Message) []byte {
 	b, _ := proto.Marshal(m)
@@ -106,15 +118,11 @@ func parseRequest(from peer.ID, m *pb.Hello) (req request, err error) {
 
 // report is what a feeder says about itself. None of it is verified.
 type report struct {
-	path   []peer.ID
-	rooted bool
-	tip    *chain.Seal
-}
-
-func encodeReport(h history, up upstream) *pb.Report {
-	path := append(encodeIDs(up.path), []byte(h.self))
-	// A node at the greatest depth feeds nobody, but must still be understood.
-	return &pb.Report{Path: path[max(0, len(path)-maxPath):], Rooted: up.rooted || h.leads(), Tip: chain.JoinSeals(h.tip)}
+	path     []peer.ID
+	rooted   bool
+	tip      *chain.Seal
+	snapshot *snapshot.Manifest
+	prompt   bool
 }
 
 func parseReport(from peer.ID, m *pb.Report) (r report, err error) {
@@ -127,7 +135,8 @@ func parseReport(from peer.ID, m *pb.Report) (r report, err error) {
 	if len(r.path) == 0 || r.path[len(r.path)-1] != from {
 		return r, errors.New("its path does not end at itself")
 	}
-	r.rooted = m.GetRooted()
+	r.rooted, r.prompt = m.GetRooted(), m.GetPrompt()
+	r.snapshot, _ = snapshot.Parse(m.GetSnapshot()) // it may be of a later version
 	r.tip, err = parseBatchSeal(m.GetTip())
 	return r, err
 }
@@ -141,6 +150,7 @@ type reply struct {
 	base      *chain.Seal
 	referrals []peer.AddrInfo
 	batch     []byte
+	snapshots []*snapshot.Manifest // that it holds
 
 	// A feeder that accepts a follower sends the records after at on stream.
 	stream network.Stream
@@ -155,6 +165,7 @@ func parseReply(from peer.ID, m *pb.Reply) (*reply, error) {
 	}
 	r.starts, errs[1] = parseStarts(m.Starts, chain.MaxLineage)
 	r.base, errs[2] = parseBatchSeal(m.Base)
+	r.snapshots = parseManifests(m.Snapshots[:min(len(m.Snapshots), maxManifests)])
 	for _, ref := range m.Referrals[:min(len(m.Referrals), maxReferrals)] {
 		id, err := decodeID(ref.GetId())
 		if err != nil {

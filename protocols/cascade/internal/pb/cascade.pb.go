@@ -13,12 +13,11 @@
 package pb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -297,7 +296,9 @@ type Reply struct {
 	// Other nodes to try: the feeder's followers and its own feeder. At most 32.
 	Referrals []*Referral `protobuf:"bytes,5,rep,name=referrals,proto3" json:"referrals,omitempty"`
 	// For OP_FETCH: the batch.
-	Batch         []byte `protobuf:"bytes,6,opt,name=batch,proto3" json:"batch,omitempty"`
+	Batch []byte `protobuf:"bytes,6,opt,name=batch,proto3" json:"batch,omitempty"`
+	// The manifests of the snapshots that the feeder serves, the newest first. At most 8.
+	Snapshots     [][]byte `protobuf:"bytes,7,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +375,13 @@ func (x *Reply) GetBatch() []byte {
 	return nil
 }
 
+func (x *Reply) GetSnapshots() [][]byte {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
 // A node that has the log.
 type Referral struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -437,7 +445,11 @@ type Report struct {
 	// The path starts at a node that is writing.
 	Rooted bool `protobuf:"varint,2,opt,name=rooted,proto3" json:"rooted,omitempty"`
 	// The seal of the feeder's last batch. Empty if it has no record.
-	Tip           []byte `protobuf:"bytes,3,opt,name=tip,proto3" json:"tip,omitempty"`
+	Tip []byte `protobuf:"bytes,3,opt,name=tip,proto3" json:"tip,omitempty"`
+	// The manifest of the newest snapshot that the feeder knows of, or empty.
+	Snapshot []byte `protobuf:"bytes,4,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// Appends wait for acks, so the follower should not space them out.
+	Prompt        bool `protobuf:"varint,5,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -491,6 +503,20 @@ func (x *Report) GetTip() []byte {
 		return x.Tip
 	}
 	return nil
+}
+
+func (x *Report) GetSnapshot() []byte {
+	if x != nil {
+		return x.Snapshot
+	}
+	return nil
+}
+
+func (x *Report) GetPrompt() bool {
+	if x != nil {
+		return x.Prompt
+	}
+	return false
 }
 
 // A follower's note, sent once a second and when a position changes.
@@ -557,6 +583,117 @@ func (x *Ack) GetDigest() []byte {
 	return nil
 }
 
+// Opens a stream of /foggara/snapshot/1. A Reply with only an answer follows. After
+// ANSWER_OK it becomes a flow stream from the holder, whose items are blocks.
+type SnapshotHello struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Hello.
+	Log []byte `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
+	// The manifest's hash of block 0.
+	Root          []byte `protobuf:"bytes,2,opt,name=root,proto3" json:"root,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SnapshotHello) Reset() {
+	*x = SnapshotHello{}
+	mi := &file_protocols_cascade_internal_pb_cascade_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SnapshotHello) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SnapshotHello) ProtoMessage() {}
+
+func (x *SnapshotHello) ProtoReflect() protoreflect.Message {
+	mi := &file_protocols_cascade_internal_pb_cascade_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SnapshotHello.ProtoReflect.Descriptor instead.
+func (*SnapshotHello) Descriptor() ([]byte, []int) {
+	return file_protocols_cascade_internal_pb_cascade_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *SnapshotHello) GetLog() []byte {
+	if x != nil {
+		return x.Log
+	}
+	return nil
+}
+
+func (x *SnapshotHello) GetRoot() []byte {
+	if x != nil {
+		return x.Root
+	}
+	return nil
+}
+
+// A fetcher's note. It repeats what is owed, since a later note may replace it.
+type Want struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many blocks the fetcher has asked for on this stream.
+	Asked uint64 `protobuf:"varint,1,opt,name=asked,proto3" json:"asked,omitempty"`
+	// The last of those, in order, from the first that has not arrived. At most 16.
+	Blocks        []uint64 `protobuf:"varint,2,rep,packed,name=blocks,proto3" json:"blocks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Want) Reset() {
+	*x = Want{}
+	mi := &file_protocols_cascade_internal_pb_cascade_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Want) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Want) ProtoMessage() {}
+
+func (x *Want) ProtoReflect() protoreflect.Message {
+	mi := &file_protocols_cascade_internal_pb_cascade_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Want.ProtoReflect.Descriptor instead.
+func (*Want) Descriptor() ([]byte, []int) {
+	return file_protocols_cascade_internal_pb_cascade_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Want) GetAsked() uint64 {
+	if x != nil {
+		return x.Asked
+	}
+	return 0
+}
+
+func (x *Want) GetBlocks() []uint64 {
+	if x != nil {
+		return x.Blocks
+	}
+	return nil
+}
+
 var File_protocols_cascade_internal_pb_cascade_proto protoreflect.FileDescriptor
 
 const file_protocols_cascade_internal_pb_cascade_proto_rawDesc = "" +
@@ -570,25 +707,34 @@ const file_protocols_cascade_internal_pb_cascade_proto_rawDesc = "" +
 	"\tconfirmed\x18\x05 \x01(\x04R\tconfirmed\x12\x16\n" +
 	"\x06oldest\x18\x06 \x01(\bR\x06oldest\x12\x10\n" +
 	"\x03lsn\x18\a \x01(\x04R\x03lsn\x12\x1a\n" +
-	"\bstranded\x18\b \x01(\bR\bstranded\"\xed\x01\n" +
+	"\bstranded\x18\b \x01(\bR\bstranded\"\x8b\x02\n" +
 	"\x05Reply\x122\n" +
 	"\x06answer\x18\x01 \x01(\x0e2\x1a.foggara.cascade.v1.AnswerR\x06answer\x122\n" +
 	"\x06report\x18\x02 \x01(\v2\x1a.foggara.cascade.v1.ReportR\x06report\x12\x16\n" +
 	"\x06starts\x18\x03 \x01(\fR\x06starts\x12\x12\n" +
 	"\x04base\x18\x04 \x01(\fR\x04base\x12:\n" +
 	"\treferrals\x18\x05 \x03(\v2\x1c.foggara.cascade.v1.ReferralR\treferrals\x12\x14\n" +
-	"\x05batch\x18\x06 \x01(\fR\x05batch\"0\n" +
+	"\x05batch\x18\x06 \x01(\fR\x05batch\x12\x1c\n" +
+	"\tsnapshots\x18\a \x03(\fR\tsnapshots\"0\n" +
 	"\bReferral\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
-	"\x05addrs\x18\x02 \x03(\fR\x05addrs\"F\n" +
+	"\x05addrs\x18\x02 \x03(\fR\x05addrs\"z\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04path\x18\x01 \x03(\fR\x04path\x12\x16\n" +
 	"\x06rooted\x18\x02 \x01(\bR\x06rooted\x12\x10\n" +
-	"\x03tip\x18\x03 \x01(\fR\x03tip\"U\n" +
+	"\x03tip\x18\x03 \x01(\fR\x03tip\x12\x1a\n" +
+	"\bsnapshot\x18\x04 \x01(\fR\bsnapshot\x12\x16\n" +
+	"\x06prompt\x18\x05 \x01(\bR\x06prompt\"U\n" +
 	"\x03Ack\x12\x18\n" +
 	"\aapplied\x18\x01 \x01(\x04R\aapplied\x12\x1c\n" +
 	"\tconfirmed\x18\x02 \x01(\x04R\tconfirmed\x12\x16\n" +
-	"\x06digest\x18\x03 \x01(\fR\x06digest*Q\n" +
+	"\x06digest\x18\x03 \x01(\fR\x06digest\"5\n" +
+	"\rSnapshotHello\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\fR\x03log\x12\x12\n" +
+	"\x04root\x18\x02 \x01(\fR\x04root\"4\n" +
+	"\x04Want\x12\x14\n" +
+	"\x05asked\x18\x01 \x01(\x04R\x05asked\x12\x16\n" +
+	"\x06blocks\x18\x02 \x03(\x04R\x06blocks*Q\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\n" +
 	"\n" +
@@ -622,15 +768,17 @@ func file_protocols_cascade_internal_pb_cascade_proto_rawDescGZIP() []byte {
 }
 
 var file_protocols_cascade_internal_pb_cascade_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_protocols_cascade_internal_pb_cascade_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_protocols_cascade_internal_pb_cascade_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_protocols_cascade_internal_pb_cascade_proto_goTypes = []any{
-	(Op)(0),          // 0: foggara.cascade.v1.Op
-	(Answer)(0),      // 1: foggara.cascade.v1.Answer
-	(*Hello)(nil),    // 2: foggara.cascade.v1.Hello
-	(*Reply)(nil),    // 3: foggara.cascade.v1.Reply
-	(*Referral)(nil), // 4: foggara.cascade.v1.Referral
-	(*Report)(nil),   // 5: foggara.cascade.v1.Report
-	(*Ack)(nil),      // 6: foggara.cascade.v1.Ack
+	(Op)(0),               // 0: foggara.cascade.v1.Op
+	(Answer)(0),           // 1: foggara.cascade.v1.Answer
+	(*Hello)(nil),         // 2: foggara.cascade.v1.Hello
+	(*Reply)(nil),         // 3: foggara.cascade.v1.Reply
+	(*Referral)(nil),      // 4: foggara.cascade.v1.Referral
+	(*Report)(nil),        // 5: foggara.cascade.v1.Report
+	(*Ack)(nil),           // 6: foggara.cascade.v1.Ack
+	(*SnapshotHello)(nil), // 7: foggara.cascade.v1.SnapshotHello
+	(*Want)(nil),          // 8: foggara.cascade.v1.Want
 }
 var file_protocols_cascade_internal_pb_cascade_proto_depIdxs = []int32{
 	0, // 0: foggara.cascade.v1.Hello.op:type_name -> foggara.cascade.v1.Op
@@ -655,7 +803,7 @@ func file_protocols_cascade_internal_pb_cascade_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_protocols_cascade_internal_pb_cascade_proto_rawDesc), len(file_protocols_cascade_internal_pb_cascade_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

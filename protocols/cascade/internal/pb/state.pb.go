@@ -59,7 +59,9 @@ type State struct {
 	// An LSN that was synced when this was stored. A database that ends below it is damaged.
 	Applied uint64 `protobuf:"varint,16,opt,name=applied,proto3" json:"applied,omitempty"`
 	// The log was not closed in good order, so its write-ahead log may hold records.
-	Running       bool `protobuf:"varint,17,opt,name=running,proto3" json:"running,omitempty"`
+	Running bool `protobuf:"varint,17,opt,name=running,proto3" json:"running,omitempty"`
+	// The node began after this LSN, since the records up to it were pruned elsewhere.
+	Missed        uint64 `protobuf:"varint,18,opt,name=missed,proto3" json:"missed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -211,6 +213,13 @@ func (x *State) GetRunning() bool {
 		return x.Running
 	}
 	return false
+}
+
+func (x *State) GetMissed() uint64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
 }
 
 // The position up to which a writer's seals count.
@@ -446,7 +455,7 @@ var File_protocols_cascade_internal_pb_state_proto protoreflect.FileDescriptor
 
 const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
 	"\n" +
-	")protocols/cascade/internal/pb/state.proto\x12\x12foggara.cascade.v1\"\x8c\x04\n" +
+	")protocols/cascade/internal/pb/state.proto\x12\x12foggara.cascade.v1\"\xa4\x04\n" +
 	"\x05State\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -467,7 +476,8 @@ const file_protocols_cascade_internal_pb_state_proto_rawDesc = "" +
 	"\afeeders\x18\x0e \x03(\fR\afeeders\x12\x12\n" +
 	"\x04node\x18\x0f \x01(\fR\x04node\x12\x18\n" +
 	"\aapplied\x18\x10 \x01(\x04R\aapplied\x12\x18\n" +
-	"\arunning\x18\x11 \x01(\bR\arunning\"N\n" +
+	"\arunning\x18\x11 \x01(\bR\arunning\x12\x16\n" +
+	"\x06missed\x18\x12 \x01(\x04R\x06missed\"N\n" +
 	"\n" +
 	"Retirement\x12\x16\n" +
 	"\x06writer\x18\x01 \x01(\fR\x06writer\x12\x10\n" +

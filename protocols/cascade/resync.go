@@ -15,44 +15,6 @@ import (
 	"github.com/foggara/foggara/protocols/cascade/internal/store"
 )
 
-// Promote makes this node the writer, in a new term that continues the records
-// it holds, and drops a From pin. It returns the new term and the last LSN.
-// It needs no other node, so records that have not reached this one are lost.
-// On the writer it changes nothing.
-//
-// A shared log has no terms. There, Promote lets a writer append again after
-// [Log.Resync], and is otherwise [ErrShared].
-func (l *Log) Promote(ctx context.Context) (start Bookmark, err error) {
-	err = l.write(ctx, func(h history) (err error) {
-		starts := h.starts
-		switch {
-		case !h.cfg.active(h.self):
-			return fmt.Errorf("log %q: %w and cannot become it: %s is not a listed writer, or is retired: add it to the writers on every node",
-				l.name, ErrNotWriter, h.self)
-		case h.fork != nil:
-			return h.errDiverged()
-		case h.role() == RoleWriter && h.cfg.Shared:
-			return fmt.Errorf("log %q: %w, so every writer appends and none needs promoting", l.name, ErrShared)
-		case h.role() == RoleWriter:
-			start = Bookmark{Term: h.writeTerm, LSN: h.applied()}
-			return nil
-		case !h.cfg.Shared:
-			if starts, err = h.nextTerm(); err == nil {
-				err = starts[len(starts)-1].Sign(h.genesis, h.self, l.svc.key)
-			}
-		}
-		if err == nil {
-			err = l.update(func(h *history) { h.starts, h.writeTerm, h.cfg.From = starts, starts.Term(), nil })
-		}
-		if err == nil {
-			start = Bookmark{Term: starts.Term(), LSN: h.applied()}
-			logger.Infow("promoted", "log", l.name, "term", start.Term, "after", start.LSN)
-		}
-		return err
-	})
-	return start, err
-}
-
 // Resync puts a diverged, pruned or damaged log back on the current writer's history.
 // It saves the records that it drops, forgets this node's slots, and follows.
 // A diverged log drops the batches from the fork on. A pruned or damaged log
@@ -102,6 +64,9 @@ func (l *Log) resync(ctx context.Context, h history, keep uint64) (result Resync
 		if err != nil {
 			return ResyncResult{}, err
 		}
+		if h.fork != nil {
+			l.snapshots.tidy(min(keep, h.applied()))
+		}
 	}
 	result.Applied = lastOf(tip)
 	if err = l.cut(tip, drop); err == nil {
@@ -124,9 +89,8 @@ func (l *Log) undisputed(ctx context.Context, h history) uint64 {
 	if h.fork == nil || h.fork.witness == "" {
 		return math.MaxUint64
 	}
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	ctx, cancel := l.within(ctx, fetchTimeout)
 	defer cancel()
-	defer context.AfterFunc(l.tasks.Context(), cancel)()
 	keep, client := h.applied(), l.follower.client
 	queues, seen := [2][]peer.AddrInfo{client.likelyFeeders(h.fork.witness), client.otherPeers()}, map[peer.ID]bool{h.self: true, "": true}
 	for asked := 0; asked < maxWitnesses && keep > 0; asked++ {
