@@ -317,3 +317,44 @@ func TestFollowWaitsOnlyForTheNodesInReachWhileTheWriterIsDown(t *testing.T) {
 	require.Contains(t, waited.ok(), "caught up at LSN 10")
 	require.Contains(t, waited.stderr, "No writer is in reach")
 }
+
+func TestRemovingALogAndReadingAFewRecords(t *testing.T) {
+	t.Parallel()
+	nodes := startNodes(t, 2)
+	writer, follower := nodes[0], nodes[1]
+	writer.log("create").ok()
+	writer.appendLines(numbered("r", 1, 10))
+	follower.follow(writer, writer)
+	require.Equal(t, numbered("r", 4, 6), follower.log("read", "--start", "4", "--count", "3").ok())
+	require.Equal(t, numbered("r", 1, 10), follower.log("read", "--follow", "--count", "10").ok())
+	follower.log("read", "--count", "0").fails("--count")
+
+	writer.log("remove").fails("writer", "--force")
+	require.Equal(t, "Removed log blocks\n", follower.log("remove").ok())
+	require.Empty(t, writer.logStatus().Slots)
+	follower.log("remove").fails("no log")
+	writer.log("remove", "--force").ok()
+	for _, h := range nodes {
+		h.stop()
+		h.start().log("status").fails("no log")
+		copies, _ := filepath.Glob(filepath.Join(h.dir, "data", "logs", "*blocks*"))
+		require.Empty(t, copies)
+	}
+}
+
+func TestReplicatedAppendOutlivesItsWriter(t *testing.T) {
+	t.Parallel()
+	nodes := startNodes(t, 3)
+	writer, replica, heir := nodes[0], nodes[1], nodes[2]
+	writer.log("create", "--writer", replica.id, "--writer", heir.id).ok()
+	heir.follow(writer, nodes...)
+	heir.stop()
+	writer.pipe("r1", "log", "append", "blocks", "--replicas", "1", "--timeout", "200ms").fails("bookmark 1:1", "0 of 1")
+	replica.follow(writer, nodes...)
+	require.Equal(t, "1:10", writer.appendLines(numbered("r", 2, 10), "--replicas", "1"))
+	writer.daemon.kill()
+
+	heir.start().run("connect", replica.addr()).ok()
+	require.Contains(t, heir.log("promote").ok(), "took 10 records from "+replica.id)
+	require.Equal(t, numbered("r", 1, 10), heir.log("read").ok())
+}

@@ -3,6 +3,7 @@ package atomicfile
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,13 +12,25 @@ import (
 
 // Write replaces the file at path.
 func Write(path string, data []byte, perm fs.FileMode) error {
-	return place(path, data, perm, os.Rename)
+	return Fill(path, perm, bytesOf(data))
+}
+
+// Fill replaces the file at path with what fill writes, unless fill fails.
+func Fill(path string, perm fs.FileMode, fill func(io.Writer) error) error {
+	return place(path, fill, perm, os.Rename)
+}
+
+func bytesOf(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}
 }
 
 // Create makes a new file at path. If one is there it is left alone, and the
 // error matches fs.ErrExist.
 func Create(path string, data []byte, perm fs.FileMode) error {
-	return place(path, data, perm, func(temp, path string) error {
+	return place(path, bytesOf(data), perm, func(temp, path string) error {
 		if os.Link(temp, path) == nil {
 			return nil
 		}
@@ -30,7 +43,7 @@ func Create(path string, data []byte, perm fs.FileMode) error {
 	})
 }
 
-func place(path string, data []byte, perm fs.FileMode, move func(temp, path string) error) error {
+func place(path string, fill func(io.Writer) error, perm fs.FileMode, move func(temp, path string) error) error {
 	dir := filepath.Dir(path)
 	temp, err := os.CreateTemp(dir, ".tmp-*")
 	if err != nil {
@@ -41,8 +54,10 @@ func place(path string, data []byte, perm fs.FileMode, move func(temp, path stri
 		return err
 	}
 	defer func() { _ = os.Remove(temp.Name()) }()
-	_, err = temp.Write(data)
-	if err := errors.Join(err, temp.Chmod(perm), temp.Sync(), temp.Close()); err != nil {
+	if err := fill(temp); err != nil {
+		return errors.Join(err, temp.Close())
+	}
+	if err := errors.Join(temp.Chmod(perm), temp.Sync(), temp.Close()); err != nil {
 		return err
 	}
 	if err := move(temp.Name(), path); err != nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-// defaultCatchUp is how long [Log.Promote] may spend on taking a longer history.
-const defaultCatchUp = 30 * time.Second
+// DefaultCatchUp is how long [Log.Promote] may spend on taking a longer history.
+const DefaultCatchUp = 30 * time.Second
 
 // Promotion is the outcome of [Log.PromoteWithin].
 type Promotion struct {
@@ -28,10 +28,10 @@ type Promotion struct {
 	Head uint64
 }
 
-// Promote is [Log.PromoteWithin] with a limit of 30 s, or of half the time that
+// Promote is [Log.PromoteWithin] with a limit of [DefaultCatchUp], or of half the time that
 // ctx has left. It returns the new term and the last LSN.
 func (l *Log) Promote(ctx context.Context) (Bookmark, error) {
-	limit := defaultCatchUp
+	limit := DefaultCatchUp
 	if deadline, ok := ctx.Deadline(); ok {
 		limit = min(limit, time.Until(deadline)/2)
 	}

@@ -240,20 +240,24 @@ func (l *Log) OpenSnapshot(ctx context.Context) (*SnapshotReader, error) {
 	} else {
 		l.lookForSnapshots(run, l.node.Timeout/2)
 	}
-	cause := l.takeSlot(run)
-	for ; cause == nil || errors.Is(cause, errNoHolder); wait.Sleep(run, tick) {
+	var missing error
+	for err := l.takeSlot(run); ; wait.Sleep(run, tick) {
 		var f *snapshot.File
-		if f, cause = l.fetcher.first(run, l.snapshots.usable); cause == nil {
+		if err == nil {
+			f, err = l.fetcher.first(run, l.snapshots.usable)
+		}
+		switch ended := l.ended(ctx); {
+		case err == nil:
 			held := slices.ContainsFunc(l.snapshots.held(), func(e entry) bool { return e.Same(f.Manifest) })
 			return &SnapshotReader{Snapshot: describe(f.Manifest, held), store: l.snapshots, file: f, state: f.State()}, nil
-		}
-		if err := l.ended(ctx); err != nil && errors.Is(cause, errNoHolder) {
-			return nil, fmt.Errorf("%w: %w", cause, err)
-		} else if err != nil || !errors.Is(cause, errNoHolder) {
-			break
+		case errors.Is(err, errNoHolder):
+			missing, err = err, nil
+		case ended != nil && missing != nil:
+			return nil, fmt.Errorf("%w: %w", missing, ended)
+		default:
+			return nil, cmp.Or(ended, err)
 		}
 	}
-	return nil, cmp.Or(l.ended(ctx), cause)
 }
 
 // takeSlot waits a while for a feeder, if the newest snapshot lies ahead of this node.

@@ -9,6 +9,7 @@ package foggarav1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -302,7 +303,12 @@ type LogAppendRequest struct {
 	Records []*LogRecord `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
 	// The LSN of the first record, or 0 for the next free one. An identical
 	// repeat is accepted and a different one refused. A shared log needs it.
-	At            uint64 `protobuf:"varint,3,opt,name=at,proto3" json:"at,omitempty"`
+	At uint64 `protobuf:"varint,3,opt,name=at,proto3" json:"at,omitempty"`
+	// How many other listed writers or trusted peers must have synced the records.
+	Replicas uint32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// How long to wait for them; unset or 0 is no limit. After that the records stay in
+	// the log, and the error is DEADLINE_EXCEEDED with a LogAppendResponse as its detail.
+	Timeout       *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -358,10 +364,28 @@ func (x *LogAppendRequest) GetAt() uint64 {
 	return 0
 }
 
+func (x *LogAppendRequest) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *LogAppendRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
 type LogAppendResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The bookmark of the last record; with no records, that of the log's end.
-	Bookmark      string `protobuf:"bytes,1,opt,name=bookmark,proto3" json:"bookmark,omitempty"`
+	Bookmark string `protobuf:"bytes,1,opt,name=bookmark,proto3" json:"bookmark,omitempty"`
+	// The request's replicas. A daemon that predates them answers 0, and has not waited.
+	Replicas uint32 `protobuf:"varint,2,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// With replicas: the peer IDs of those that have synced the records.
+	Holders       []string `protobuf:"bytes,3,rep,name=holders,proto3" json:"holders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +427,20 @@ func (x *LogAppendResponse) GetBookmark() string {
 	return ""
 }
 
+func (x *LogAppendResponse) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *LogAppendResponse) GetHolders() []string {
+	if x != nil {
+		return x.Holders
+	}
+	return nil
+}
+
 type LogReadRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The log.
@@ -410,7 +448,9 @@ type LogReadRequest struct {
 	// The first LSN to send, or 0 for the oldest held.
 	Start uint64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
 	// Whether to wait for new records at the end of the log.
-	Follow        bool `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
+	Follow bool `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
+	// The most records to send, or 0 for all.
+	Count         uint64 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -464,6 +504,13 @@ func (x *LogReadRequest) GetFollow() bool {
 		return x.Follow
 	}
 	return false
+}
+
+func (x *LogReadRequest) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
 }
 
 type LogReadResponse struct {
@@ -721,7 +768,11 @@ type LogStatus struct {
 	Warnings []string `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// In the state "no-feeder": other nodes answered and none has a later record,
 	// as while the writer is down.
-	Current       bool `protobuf:"varint,18,opt,name=current,proto3" json:"current,omitempty"`
+	Current bool `protobuf:"varint,18,opt,name=current,proto3" json:"current,omitempty"`
+	// This node never had the records up to here, since it began after they were pruned.
+	Missed uint64 `protobuf:"varint,19,opt,name=missed,proto3" json:"missed,omitempty"`
+	// The LSN of the newest snapshot held, or 0.
+	Snapshot      uint64 `protobuf:"varint,20,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -880,6 +931,20 @@ func (x *LogStatus) GetCurrent() bool {
 		return x.Current
 	}
 	return false
+}
+
+func (x *LogStatus) GetMissed() uint64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
+
+func (x *LogStatus) GetSnapshot() uint64 {
+	if x != nil {
+		return x.Snapshot
+	}
+	return 0
 }
 
 // LogSlot holds records for one follower.
@@ -1208,12 +1273,255 @@ func (x *LogResyncResponse) GetFile() string {
 	return ""
 }
 
+type LogRemoveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The log.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Remove it even if this node is its writer.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogRemoveRequest) Reset() {
+	*x = LogRemoveRequest{}
+	mi := &file_api_foggara_v1_log_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogRemoveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogRemoveRequest) ProtoMessage() {}
+
+func (x *LogRemoveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_log_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogRemoveRequest.ProtoReflect.Descriptor instead.
+func (*LogRemoveRequest) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *LogRemoveRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LogRemoveRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+type LogRemoveResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The peer IDs of feeders that did not answer, and may hold a slot until it expires.
+	Unreleased []string `protobuf:"bytes,1,rep,name=unreleased,proto3" json:"unreleased,omitempty"`
+	// network.toml lists the log, so the next start opens it again unless config.toml skips it.
+	Listed        bool `protobuf:"varint,2,opt,name=listed,proto3" json:"listed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogRemoveResponse) Reset() {
+	*x = LogRemoveResponse{}
+	mi := &file_api_foggara_v1_log_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogRemoveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogRemoveResponse) ProtoMessage() {}
+
+func (x *LogRemoveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_log_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogRemoveResponse.ProtoReflect.Descriptor instead.
+func (*LogRemoveResponse) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *LogRemoveResponse) GetUnreleased() []string {
+	if x != nil {
+		return x.Unreleased
+	}
+	return nil
+}
+
+func (x *LogRemoveResponse) GetListed() bool {
+	if x != nil {
+		return x.Listed
+	}
+	return false
+}
+
+type LogPromoteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The log.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// How long to spend on taking a longer history first (30 s). With 0 no node is asked.
+	CatchUp       *durationpb.Duration `protobuf:"bytes,2,opt,name=catch_up,json=catchUp,proto3" json:"catch_up,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogPromoteRequest) Reset() {
+	*x = LogPromoteRequest{}
+	mi := &file_api_foggara_v1_log_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogPromoteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogPromoteRequest) ProtoMessage() {}
+
+func (x *LogPromoteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_log_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogPromoteRequest.ProtoReflect.Descriptor instead.
+func (*LogPromoteRequest) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *LogPromoteRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LogPromoteRequest) GetCatchUp() *durationpb.Duration {
+	if x != nil {
+		return x.CatchUp
+	}
+	return nil
+}
+
+type LogPromoteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The log afterwards.
+	Status *LogStatus `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// How many other nodes that have the log answered.
+	Answered uint32 `protobuf:"varint,2,opt,name=answered,proto3" json:"answered,omitempty"`
+	// How many records were taken first.
+	Taken uint64 `protobuf:"varint,3,opt,name=taken,proto3" json:"taken,omitempty"`
+	// The peer ID of the node that had the most, or empty.
+	From string `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
+	// How many later records were heard of and could not be fetched. They have left the history.
+	Lost          uint64 `protobuf:"varint,5,opt,name=lost,proto3" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogPromoteResponse) Reset() {
+	*x = LogPromoteResponse{}
+	mi := &file_api_foggara_v1_log_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogPromoteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogPromoteResponse) ProtoMessage() {}
+
+func (x *LogPromoteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_log_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogPromoteResponse.ProtoReflect.Descriptor instead.
+func (*LogPromoteResponse) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *LogPromoteResponse) GetStatus() *LogStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *LogPromoteResponse) GetAnswered() uint32 {
+	if x != nil {
+		return x.Answered
+	}
+	return 0
+}
+
+func (x *LogPromoteResponse) GetTaken() uint64 {
+	if x != nil {
+		return x.Taken
+	}
+	return 0
+}
+
+func (x *LogPromoteResponse) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *LogPromoteResponse) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
 var File_api_foggara_v1_log_proto protoreflect.FileDescriptor
 
 const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\n" +
 	"\x18api/foggara/v1/log.proto\x12\n" +
-	"foggara.v1\" \n" +
+	"foggara.v1\x1a\x1egoogle/protobuf/duration.proto\" \n" +
 	"\n" +
 	"LogRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"{\n" +
@@ -1232,17 +1540,22 @@ const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\x03lsn\x18\x01 \x01(\x04R\x03lsn\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x18\n" +
 	"\apayload\x18\x03 \x01(\fR\apayload\x12\x14\n" +
-	"\x05proof\x18\x04 \x01(\fR\x05proof\"g\n" +
+	"\x05proof\x18\x04 \x01(\fR\x05proof\"\xb8\x01\n" +
 	"\x10LogAppendRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
 	"\arecords\x18\x02 \x03(\v2\x15.foggara.v1.LogRecordR\arecords\x12\x0e\n" +
-	"\x02at\x18\x03 \x01(\x04R\x02at\"/\n" +
+	"\x02at\x18\x03 \x01(\x04R\x02at\x12\x1a\n" +
+	"\breplicas\x18\x04 \x01(\rR\breplicas\x123\n" +
+	"\atimeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"e\n" +
 	"\x11LogAppendResponse\x12\x1a\n" +
-	"\bbookmark\x18\x01 \x01(\tR\bbookmark\"R\n" +
+	"\bbookmark\x18\x01 \x01(\tR\bbookmark\x12\x1a\n" +
+	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x18\n" +
+	"\aholders\x18\x03 \x03(\tR\aholders\"h\n" +
 	"\x0eLogReadRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x04R\x05start\x12\x16\n" +
-	"\x06follow\x18\x03 \x01(\bR\x06follow\"B\n" +
+	"\x06follow\x18\x03 \x01(\bR\x06follow\x12\x14\n" +
+	"\x05count\x18\x04 \x01(\x04R\x05count\"B\n" +
 	"\x0fLogReadResponse\x12/\n" +
 	"\arecords\x18\x01 \x03(\v2\x15.foggara.v1.LogRecordR\arecords\"@\n" +
 	"\x0eLogWaitRequest\x12\x12\n" +
@@ -1251,7 +1564,7 @@ const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\x0fLogWaitResponse\"\x10\n" +
 	"\x0eLogListRequest\"<\n" +
 	"\x0fLogListResponse\x12)\n" +
-	"\x04logs\x18\x01 \x03(\v2\x15.foggara.v1.LogStatusR\x04logs\"\xc4\x03\n" +
+	"\x04logs\x18\x01 \x03(\v2\x15.foggara.v1.LogStatusR\x04logs\"\xf8\x03\n" +
 	"\tLogStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x14\n" +
@@ -1271,7 +1584,9 @@ const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\awriters\x18\x0f \x03(\tR\awriters\x12\x14\n" +
 	"\x05bytes\x18\x10 \x01(\x04R\x05bytes\x12\x1a\n" +
 	"\bwarnings\x18\x11 \x03(\tR\bwarnings\x12\x18\n" +
-	"\acurrent\x18\x12 \x01(\bR\acurrent\"\x90\x01\n" +
+	"\acurrent\x18\x12 \x01(\bR\acurrent\x12\x16\n" +
+	"\x06missed\x18\x13 \x01(\x04R\x06missed\x12\x1a\n" +
+	"\bsnapshot\x18\x14 \x01(\x04R\bsnapshot\"\x90\x01\n" +
 	"\aLogSlot\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x1c\n" +
@@ -1293,7 +1608,24 @@ const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\x11LogResyncResponse\x12\x18\n" +
 	"\aapplied\x18\x01 \x01(\x04R\aapplied\x12\x18\n" +
 	"\adropped\x18\x02 \x01(\x04R\adropped\x12\x12\n" +
-	"\x04file\x18\x03 \x01(\tR\x04file2\xdb\x06\n" +
+	"\x04file\x18\x03 \x01(\tR\x04file\"<\n" +
+	"\x10LogRemoveRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"K\n" +
+	"\x11LogRemoveResponse\x12\x1e\n" +
+	"\n" +
+	"unreleased\x18\x01 \x03(\tR\n" +
+	"unreleased\x12\x16\n" +
+	"\x06listed\x18\x02 \x01(\bR\x06listed\"]\n" +
+	"\x11LogPromoteRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x124\n" +
+	"\bcatch_up\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\acatchUp\"\x9d\x01\n" +
+	"\x12LogPromoteResponse\x12-\n" +
+	"\x06status\x18\x01 \x01(\v2\x15.foggara.v1.LogStatusR\x06status\x12\x1a\n" +
+	"\banswered\x18\x02 \x01(\rR\banswered\x12\x14\n" +
+	"\x05taken\x18\x03 \x01(\x04R\x05taken\x12\x12\n" +
+	"\x04from\x18\x04 \x01(\tR\x04from\x12\x12\n" +
+	"\x04lost\x18\x05 \x01(\x04R\x04lost2\xdb\x06\n" +
 	"\n" +
 	"LogService\x12=\n" +
 	"\x06Create\x12\x1c.foggara.v1.LogCreateRequest\x1a\x15.foggara.v1.LogStatus\x12=\n" +
@@ -1308,7 +1640,10 @@ const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\bDropSlot\x12\x1e.foggara.v1.LogDropSlotRequest\x1a\x15.foggara.v1.LogStatus\x128\n" +
 	"\aPromote\x12\x16.foggara.v1.LogRequest\x1a\x15.foggara.v1.LogStatus\x12?\n" +
 	"\x06Resync\x12\x16.foggara.v1.LogRequest\x1a\x1d.foggara.v1.LogResyncResponse\x127\n" +
-	"\x06Verify\x12\x16.foggara.v1.LogRequest\x1a\x15.foggara.v1.LogStatusB5Z3github.com/foggara/foggara/api/foggara/v1;foggarav1b\x06proto3"
+	"\x06Verify\x12\x16.foggara.v1.LogRequest\x1a\x15.foggara.v1.LogStatus2\xa2\x01\n" +
+	"\x0fLogAdminService\x12E\n" +
+	"\x06Remove\x12\x1c.foggara.v1.LogRemoveRequest\x1a\x1d.foggara.v1.LogRemoveResponse\x12H\n" +
+	"\aPromote\x12\x1d.foggara.v1.LogPromoteRequest\x1a\x1e.foggara.v1.LogPromoteResponseB5Z3github.com/foggara/foggara/api/foggara/v1;foggarav1b\x06proto3"
 
 var (
 	file_api_foggara_v1_log_proto_rawDescOnce sync.Once
@@ -1322,63 +1657,75 @@ func file_api_foggara_v1_log_proto_rawDescGZIP() []byte {
 	return file_api_foggara_v1_log_proto_rawDescData
 }
 
-var file_api_foggara_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_api_foggara_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_api_foggara_v1_log_proto_goTypes = []any{
-	(*LogRequest)(nil),         // 0: foggara.v1.LogRequest
-	(*LogCreateRequest)(nil),   // 1: foggara.v1.LogCreateRequest
-	(*LogFollowRequest)(nil),   // 2: foggara.v1.LogFollowRequest
-	(*LogRecord)(nil),          // 3: foggara.v1.LogRecord
-	(*LogAppendRequest)(nil),   // 4: foggara.v1.LogAppendRequest
-	(*LogAppendResponse)(nil),  // 5: foggara.v1.LogAppendResponse
-	(*LogReadRequest)(nil),     // 6: foggara.v1.LogReadRequest
-	(*LogReadResponse)(nil),    // 7: foggara.v1.LogReadResponse
-	(*LogWaitRequest)(nil),     // 8: foggara.v1.LogWaitRequest
-	(*LogWaitResponse)(nil),    // 9: foggara.v1.LogWaitResponse
-	(*LogListRequest)(nil),     // 10: foggara.v1.LogListRequest
-	(*LogListResponse)(nil),    // 11: foggara.v1.LogListResponse
-	(*LogStatus)(nil),          // 12: foggara.v1.LogStatus
-	(*LogSlot)(nil),            // 13: foggara.v1.LogSlot
-	(*LogPruneRequest)(nil),    // 14: foggara.v1.LogPruneRequest
-	(*LogPruneResponse)(nil),   // 15: foggara.v1.LogPruneResponse
-	(*LogDropSlotRequest)(nil), // 16: foggara.v1.LogDropSlotRequest
-	(*LogResyncResponse)(nil),  // 17: foggara.v1.LogResyncResponse
+	(*LogRequest)(nil),          // 0: foggara.v1.LogRequest
+	(*LogCreateRequest)(nil),    // 1: foggara.v1.LogCreateRequest
+	(*LogFollowRequest)(nil),    // 2: foggara.v1.LogFollowRequest
+	(*LogRecord)(nil),           // 3: foggara.v1.LogRecord
+	(*LogAppendRequest)(nil),    // 4: foggara.v1.LogAppendRequest
+	(*LogAppendResponse)(nil),   // 5: foggara.v1.LogAppendResponse
+	(*LogReadRequest)(nil),      // 6: foggara.v1.LogReadRequest
+	(*LogReadResponse)(nil),     // 7: foggara.v1.LogReadResponse
+	(*LogWaitRequest)(nil),      // 8: foggara.v1.LogWaitRequest
+	(*LogWaitResponse)(nil),     // 9: foggara.v1.LogWaitResponse
+	(*LogListRequest)(nil),      // 10: foggara.v1.LogListRequest
+	(*LogListResponse)(nil),     // 11: foggara.v1.LogListResponse
+	(*LogStatus)(nil),           // 12: foggara.v1.LogStatus
+	(*LogSlot)(nil),             // 13: foggara.v1.LogSlot
+	(*LogPruneRequest)(nil),     // 14: foggara.v1.LogPruneRequest
+	(*LogPruneResponse)(nil),    // 15: foggara.v1.LogPruneResponse
+	(*LogDropSlotRequest)(nil),  // 16: foggara.v1.LogDropSlotRequest
+	(*LogResyncResponse)(nil),   // 17: foggara.v1.LogResyncResponse
+	(*LogRemoveRequest)(nil),    // 18: foggara.v1.LogRemoveRequest
+	(*LogRemoveResponse)(nil),   // 19: foggara.v1.LogRemoveResponse
+	(*LogPromoteRequest)(nil),   // 20: foggara.v1.LogPromoteRequest
+	(*LogPromoteResponse)(nil),  // 21: foggara.v1.LogPromoteResponse
+	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
 }
 var file_api_foggara_v1_log_proto_depIdxs = []int32{
 	3,  // 0: foggara.v1.LogAppendRequest.records:type_name -> foggara.v1.LogRecord
-	3,  // 1: foggara.v1.LogReadResponse.records:type_name -> foggara.v1.LogRecord
-	12, // 2: foggara.v1.LogListResponse.logs:type_name -> foggara.v1.LogStatus
-	13, // 3: foggara.v1.LogStatus.slots:type_name -> foggara.v1.LogSlot
-	1,  // 4: foggara.v1.LogService.Create:input_type -> foggara.v1.LogCreateRequest
-	2,  // 5: foggara.v1.LogService.Follow:input_type -> foggara.v1.LogFollowRequest
-	4,  // 6: foggara.v1.LogService.Append:input_type -> foggara.v1.LogAppendRequest
-	4,  // 7: foggara.v1.LogService.AppendStream:input_type -> foggara.v1.LogAppendRequest
-	6,  // 8: foggara.v1.LogService.Read:input_type -> foggara.v1.LogReadRequest
-	8,  // 9: foggara.v1.LogService.Wait:input_type -> foggara.v1.LogWaitRequest
-	10, // 10: foggara.v1.LogService.List:input_type -> foggara.v1.LogListRequest
-	0,  // 11: foggara.v1.LogService.Status:input_type -> foggara.v1.LogRequest
-	14, // 12: foggara.v1.LogService.Prune:input_type -> foggara.v1.LogPruneRequest
-	16, // 13: foggara.v1.LogService.DropSlot:input_type -> foggara.v1.LogDropSlotRequest
-	0,  // 14: foggara.v1.LogService.Promote:input_type -> foggara.v1.LogRequest
-	0,  // 15: foggara.v1.LogService.Resync:input_type -> foggara.v1.LogRequest
-	0,  // 16: foggara.v1.LogService.Verify:input_type -> foggara.v1.LogRequest
-	12, // 17: foggara.v1.LogService.Create:output_type -> foggara.v1.LogStatus
-	12, // 18: foggara.v1.LogService.Follow:output_type -> foggara.v1.LogStatus
-	5,  // 19: foggara.v1.LogService.Append:output_type -> foggara.v1.LogAppendResponse
-	5,  // 20: foggara.v1.LogService.AppendStream:output_type -> foggara.v1.LogAppendResponse
-	7,  // 21: foggara.v1.LogService.Read:output_type -> foggara.v1.LogReadResponse
-	9,  // 22: foggara.v1.LogService.Wait:output_type -> foggara.v1.LogWaitResponse
-	11, // 23: foggara.v1.LogService.List:output_type -> foggara.v1.LogListResponse
-	12, // 24: foggara.v1.LogService.Status:output_type -> foggara.v1.LogStatus
-	15, // 25: foggara.v1.LogService.Prune:output_type -> foggara.v1.LogPruneResponse
-	12, // 26: foggara.v1.LogService.DropSlot:output_type -> foggara.v1.LogStatus
-	12, // 27: foggara.v1.LogService.Promote:output_type -> foggara.v1.LogStatus
-	17, // 28: foggara.v1.LogService.Resync:output_type -> foggara.v1.LogResyncResponse
-	12, // 29: foggara.v1.LogService.Verify:output_type -> foggara.v1.LogStatus
-	17, // [17:30] is the sub-list for method output_type
-	4,  // [4:17] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	22, // 1: foggara.v1.LogAppendRequest.timeout:type_name -> google.protobuf.Duration
+	3,  // 2: foggara.v1.LogReadResponse.records:type_name -> foggara.v1.LogRecord
+	12, // 3: foggara.v1.LogListResponse.logs:type_name -> foggara.v1.LogStatus
+	13, // 4: foggara.v1.LogStatus.slots:type_name -> foggara.v1.LogSlot
+	22, // 5: foggara.v1.LogPromoteRequest.catch_up:type_name -> google.protobuf.Duration
+	12, // 6: foggara.v1.LogPromoteResponse.status:type_name -> foggara.v1.LogStatus
+	1,  // 7: foggara.v1.LogService.Create:input_type -> foggara.v1.LogCreateRequest
+	2,  // 8: foggara.v1.LogService.Follow:input_type -> foggara.v1.LogFollowRequest
+	4,  // 9: foggara.v1.LogService.Append:input_type -> foggara.v1.LogAppendRequest
+	4,  // 10: foggara.v1.LogService.AppendStream:input_type -> foggara.v1.LogAppendRequest
+	6,  // 11: foggara.v1.LogService.Read:input_type -> foggara.v1.LogReadRequest
+	8,  // 12: foggara.v1.LogService.Wait:input_type -> foggara.v1.LogWaitRequest
+	10, // 13: foggara.v1.LogService.List:input_type -> foggara.v1.LogListRequest
+	0,  // 14: foggara.v1.LogService.Status:input_type -> foggara.v1.LogRequest
+	14, // 15: foggara.v1.LogService.Prune:input_type -> foggara.v1.LogPruneRequest
+	16, // 16: foggara.v1.LogService.DropSlot:input_type -> foggara.v1.LogDropSlotRequest
+	0,  // 17: foggara.v1.LogService.Promote:input_type -> foggara.v1.LogRequest
+	0,  // 18: foggara.v1.LogService.Resync:input_type -> foggara.v1.LogRequest
+	0,  // 19: foggara.v1.LogService.Verify:input_type -> foggara.v1.LogRequest
+	18, // 20: foggara.v1.LogAdminService.Remove:input_type -> foggara.v1.LogRemoveRequest
+	20, // 21: foggara.v1.LogAdminService.Promote:input_type -> foggara.v1.LogPromoteRequest
+	12, // 22: foggara.v1.LogService.Create:output_type -> foggara.v1.LogStatus
+	12, // 23: foggara.v1.LogService.Follow:output_type -> foggara.v1.LogStatus
+	5,  // 24: foggara.v1.LogService.Append:output_type -> foggara.v1.LogAppendResponse
+	5,  // 25: foggara.v1.LogService.AppendStream:output_type -> foggara.v1.LogAppendResponse
+	7,  // 26: foggara.v1.LogService.Read:output_type -> foggara.v1.LogReadResponse
+	9,  // 27: foggara.v1.LogService.Wait:output_type -> foggara.v1.LogWaitResponse
+	11, // 28: foggara.v1.LogService.List:output_type -> foggara.v1.LogListResponse
+	12, // 29: foggara.v1.LogService.Status:output_type -> foggara.v1.LogStatus
+	15, // 30: foggara.v1.LogService.Prune:output_type -> foggara.v1.LogPruneResponse
+	12, // 31: foggara.v1.LogService.DropSlot:output_type -> foggara.v1.LogStatus
+	12, // 32: foggara.v1.LogService.Promote:output_type -> foggara.v1.LogStatus
+	17, // 33: foggara.v1.LogService.Resync:output_type -> foggara.v1.LogResyncResponse
+	12, // 34: foggara.v1.LogService.Verify:output_type -> foggara.v1.LogStatus
+	19, // 35: foggara.v1.LogAdminService.Remove:output_type -> foggara.v1.LogRemoveResponse
+	21, // 36: foggara.v1.LogAdminService.Promote:output_type -> foggara.v1.LogPromoteResponse
+	22, // [22:37] is the sub-list for method output_type
+	7,  // [7:22] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_api_foggara_v1_log_proto_init() }
@@ -1392,9 +1739,9 @@ func file_api_foggara_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_foggara_v1_log_proto_rawDesc), len(file_api_foggara_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   22,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_api_foggara_v1_log_proto_goTypes,
 		DependencyIndexes: file_api_foggara_v1_log_proto_depIdxs,

@@ -183,6 +183,7 @@ func logStatus(l *cascade.Log) *foggarav1.LogStatus {
 		Role: s.Role.String(), State: s.State.String(), Reason: validText(s.Reason), Term: s.Term,
 		First: s.First, Applied: s.Applied, Confirmed: s.Confirmed, Head: s.Head,
 		Digest: s.Digest.String(), Bytes: s.Bytes, Feeder: s.Feeder.String(), Path: peerStrings(s.Path), Current: s.Current,
+		Missed: s.Missed, Snapshot: s.Snapshots.Newest,
 	}
 	for _, slot := range s.Slots {
 		res.Slots = append(res.Slots, &foggarav1.LogSlot{
@@ -192,6 +193,9 @@ func logStatus(l *cascade.Log) *foggarav1.LogStatus {
 	}
 	if s.Fault != "" {
 		res.Warnings = append(res.Warnings, validText(s.Fault))
+	}
+	if s.Missed > s.Snapshots.Newest {
+		res.Warnings = append(res.Warnings, fmt.Sprintf("it lacks records 1 to %d, which were pruned before it began, and holds no snapshot in their place", s.Missed))
 	}
 	for _, c := range s.Conflicts {
 		res.Warnings = append(res.Warnings, validText(fmt.Sprintf("writer %s conflicts at LSN %d: %s", c.Writer, c.LSN, c.Reason)))

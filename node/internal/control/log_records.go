@@ -2,6 +2,8 @@ package control
 
 import (
 	"context"
+	"errors"
+	"math"
 
 	"connectrpc.com/connect"
 
@@ -51,7 +53,21 @@ func (s logService) append(ctx context.Context, req *foggarav1.LogAppendRequest)
 	if err != nil {
 		return nil, err
 	}
-	return &foggarav1.LogAppendResponse{Bookmark: last.String()}, nil
+	res := &foggarav1.LogAppendResponse{Bookmark: last.String(), Replicas: req.Replicas}
+	if req.Replicas == 0 || len(req.Records) == 0 {
+		return res, nil
+	}
+	ctx, cancel := withLimit(ctx, req.Timeout)
+	defer cancel()
+	holders, err := l.WaitReplicas(ctx, last, int(min(req.Replicas, math.MaxInt32)))
+	if res.Holders = peerStrings(holders); errors.Is(err, context.DeadlineExceeded) {
+		timeout := connect.NewError(connect.CodeDeadlineExceeded, err)
+		if detail, err := connect.NewErrorDetail(res); err == nil {
+			timeout.AddDetail(detail)
+		}
+		return nil, timeout
+	}
+	return res, err
 }
 
 func (s logService) Wait(ctx context.Context, req *connect.Request[foggarav1.LogWaitRequest]) (*connect.Response[foggarav1.LogWaitResponse], error) {
@@ -83,7 +99,7 @@ func (s logService) Read(ctx context.Context, req *connect.Request[foggarav1.Log
 		}
 	}
 	batch := recordBatch{stream: stream}
-	var end uint64
+	var end, count uint64
 	for r, err := range records(ctx, req.Msg.Start) {
 		if err != nil {
 			// The records before a damaged one are good.
@@ -92,6 +108,9 @@ func (s logService) Read(ctx context.Context, req *connect.Request[foggarav1.Log
 		}
 		if err := batch.add(r); err != nil {
 			return err
+		}
+		if count++; count == req.Msg.Count {
+			break
 		}
 		// Nothing may stay in the batch while Tail waits at the end of the log.
 		if r.LSN >= end {

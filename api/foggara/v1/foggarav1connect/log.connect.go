@@ -23,6 +23,8 @@ const _ = connect.IsAtLeastVersion1_13_0
 const (
 	// LogServiceName is the fully-qualified name of the LogService service.
 	LogServiceName = "foggara.v1.LogService"
+	// LogAdminServiceName is the fully-qualified name of the LogAdminService service.
+	LogAdminServiceName = "foggara.v1.LogAdminService"
 )
 
 // These constants are the fully-qualified names of the RPCs defined in this package. They're
@@ -59,6 +61,10 @@ const (
 	LogServiceResyncProcedure = "/foggara.v1.LogService/Resync"
 	// LogServiceVerifyProcedure is the fully-qualified name of the LogService's Verify RPC.
 	LogServiceVerifyProcedure = "/foggara.v1.LogService/Verify"
+	// LogAdminServiceRemoveProcedure is the fully-qualified name of the LogAdminService's Remove RPC.
+	LogAdminServiceRemoveProcedure = "/foggara.v1.LogAdminService/Remove"
+	// LogAdminServicePromoteProcedure is the fully-qualified name of the LogAdminService's Promote RPC.
+	LogAdminServicePromoteProcedure = "/foggara.v1.LogAdminService/Promote"
 )
 
 // LogServiceClient is a client for the foggara.v1.LogService service.
@@ -68,7 +74,8 @@ type LogServiceClient interface {
 	Create(context.Context, *connect.Request[v1.LogCreateRequest]) (*connect.Response[v1.LogStatus], error)
 	// Follow opens a log that others write, or changes how one is followed.
 	Follow(context.Context, *connect.Request[v1.LogFollowRequest]) (*connect.Response[v1.LogStatus], error)
-	// Append answers once the records are synced to this node's disk.
+	// Append answers once the records are synced to this node's disk, and to
+	// those of the replicas that it asks for.
 	Append(context.Context, *connect.Request[v1.LogAppendRequest]) (*connect.Response[v1.LogAppendResponse], error)
 	// AppendStream is Append for the hot path: one response per request, in
 	// order. A client may send ahead, and must keep reading. It needs HTTP/2.
@@ -86,7 +93,8 @@ type LogServiceClient interface {
 	Prune(context.Context, *connect.Request[v1.LogPruneRequest]) (*connect.Response[v1.LogPruneResponse], error)
 	// DropSlot stops holding records for a follower.
 	DropSlot(context.Context, *connect.Request[v1.LogDropSlotRequest]) (*connect.Response[v1.LogStatus], error)
-	// Promote makes this node the writer, under a new term.
+	// Promote makes this node the writer, under a new term. For up to 30 s it first
+	// takes any longer history that a node in reach holds.
 	Promote(context.Context, *connect.Request[v1.LogRequest]) (*connect.Response[v1.LogStatus], error)
 	// Resync saves and drops a forked tail, or gives up pruned records, and follows again.
 	Resync(context.Context, *connect.Request[v1.LogRequest]) (*connect.Response[v1.LogResyncResponse], error)
@@ -275,7 +283,8 @@ type LogServiceHandler interface {
 	Create(context.Context, *connect.Request[v1.LogCreateRequest]) (*connect.Response[v1.LogStatus], error)
 	// Follow opens a log that others write, or changes how one is followed.
 	Follow(context.Context, *connect.Request[v1.LogFollowRequest]) (*connect.Response[v1.LogStatus], error)
-	// Append answers once the records are synced to this node's disk.
+	// Append answers once the records are synced to this node's disk, and to
+	// those of the replicas that it asks for.
 	Append(context.Context, *connect.Request[v1.LogAppendRequest]) (*connect.Response[v1.LogAppendResponse], error)
 	// AppendStream is Append for the hot path: one response per request, in
 	// order. A client may send ahead, and must keep reading. It needs HTTP/2.
@@ -293,7 +302,8 @@ type LogServiceHandler interface {
 	Prune(context.Context, *connect.Request[v1.LogPruneRequest]) (*connect.Response[v1.LogPruneResponse], error)
 	// DropSlot stops holding records for a follower.
 	DropSlot(context.Context, *connect.Request[v1.LogDropSlotRequest]) (*connect.Response[v1.LogStatus], error)
-	// Promote makes this node the writer, under a new term.
+	// Promote makes this node the writer, under a new term. For up to 30 s it first
+	// takes any longer history that a node in reach holds.
 	Promote(context.Context, *connect.Request[v1.LogRequest]) (*connect.Response[v1.LogStatus], error)
 	// Resync saves and drops a forked tail, or gives up pruned records, and follows again.
 	Resync(context.Context, *connect.Request[v1.LogRequest]) (*connect.Response[v1.LogResyncResponse], error)
@@ -473,4 +483,106 @@ func (UnimplementedLogServiceHandler) Resync(context.Context, *connect.Request[v
 
 func (UnimplementedLogServiceHandler) Verify(context.Context, *connect.Request[v1.LogRequest]) (*connect.Response[v1.LogStatus], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.LogService.Verify is not implemented"))
+}
+
+// LogAdminServiceClient is a client for the foggara.v1.LogAdminService service.
+type LogAdminServiceClient interface {
+	// Remove stops following a log, releases its slots upstream, and deletes this
+	// node's copy. On the writer it is FAILED_PRECONDITION unless it is forced.
+	Remove(context.Context, *connect.Request[v1.LogRemoveRequest]) (*connect.Response[v1.LogRemoveResponse], error)
+	// Promote is LogService.Promote with a limit of the caller's, and says what it found.
+	Promote(context.Context, *connect.Request[v1.LogPromoteRequest]) (*connect.Response[v1.LogPromoteResponse], error)
+}
+
+// NewLogAdminServiceClient constructs a client for the foggara.v1.LogAdminService service. By
+// default, it uses the Connect protocol with the binary Protobuf Codec, asks for gzipped responses,
+// and sends uncompressed requests. To use the gRPC or gRPC-Web protocols, supply the
+// connect.WithGRPC() or connect.WithGRPCWeb() options.
+//
+// The URL supplied here should be the base URL for the Connect or gRPC server (for example,
+// http://api.acme.com or https://acme.com/grpc).
+func NewLogAdminServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...connect.ClientOption) LogAdminServiceClient {
+	baseURL = strings.TrimRight(baseURL, "/")
+	logAdminServiceMethods := v1.File_api_foggara_v1_log_proto.Services().ByName("LogAdminService").Methods()
+	return &logAdminServiceClient{
+		remove: connect.NewClient[v1.LogRemoveRequest, v1.LogRemoveResponse](
+			httpClient,
+			baseURL+LogAdminServiceRemoveProcedure,
+			connect.WithSchema(logAdminServiceMethods.ByName("Remove")),
+			connect.WithClientOptions(opts...),
+		),
+		promote: connect.NewClient[v1.LogPromoteRequest, v1.LogPromoteResponse](
+			httpClient,
+			baseURL+LogAdminServicePromoteProcedure,
+			connect.WithSchema(logAdminServiceMethods.ByName("Promote")),
+			connect.WithClientOptions(opts...),
+		),
+	}
+}
+
+// logAdminServiceClient implements LogAdminServiceClient.
+type logAdminServiceClient struct {
+	remove  *connect.Client[v1.LogRemoveRequest, v1.LogRemoveResponse]
+	promote *connect.Client[v1.LogPromoteRequest, v1.LogPromoteResponse]
+}
+
+// Remove calls foggara.v1.LogAdminService.Remove.
+func (c *logAdminServiceClient) Remove(ctx context.Context, req *connect.Request[v1.LogRemoveRequest]) (*connect.Response[v1.LogRemoveResponse], error) {
+	return c.remove.CallUnary(ctx, req)
+}
+
+// Promote calls foggara.v1.LogAdminService.Promote.
+func (c *logAdminServiceClient) Promote(ctx context.Context, req *connect.Request[v1.LogPromoteRequest]) (*connect.Response[v1.LogPromoteResponse], error) {
+	return c.promote.CallUnary(ctx, req)
+}
+
+// LogAdminServiceHandler is an implementation of the foggara.v1.LogAdminService service.
+type LogAdminServiceHandler interface {
+	// Remove stops following a log, releases its slots upstream, and deletes this
+	// node's copy. On the writer it is FAILED_PRECONDITION unless it is forced.
+	Remove(context.Context, *connect.Request[v1.LogRemoveRequest]) (*connect.Response[v1.LogRemoveResponse], error)
+	// Promote is LogService.Promote with a limit of the caller's, and says what it found.
+	Promote(context.Context, *connect.Request[v1.LogPromoteRequest]) (*connect.Response[v1.LogPromoteResponse], error)
+}
+
+// NewLogAdminServiceHandler builds an HTTP handler from the service implementation. It returns the
+// path on which to mount the handler and the handler itself.
+//
+// By default, handlers support the Connect, gRPC, and gRPC-Web protocols with the binary Protobuf
+// and JSON codecs. They also support gzip compression.
+func NewLogAdminServiceHandler(svc LogAdminServiceHandler, opts ...connect.HandlerOption) (string, http.Handler) {
+	logAdminServiceMethods := v1.File_api_foggara_v1_log_proto.Services().ByName("LogAdminService").Methods()
+	logAdminServiceRemoveHandler := connect.NewUnaryHandler(
+		LogAdminServiceRemoveProcedure,
+		svc.Remove,
+		connect.WithSchema(logAdminServiceMethods.ByName("Remove")),
+		connect.WithHandlerOptions(opts...),
+	)
+	logAdminServicePromoteHandler := connect.NewUnaryHandler(
+		LogAdminServicePromoteProcedure,
+		svc.Promote,
+		connect.WithSchema(logAdminServiceMethods.ByName("Promote")),
+		connect.WithHandlerOptions(opts...),
+	)
+	return "/foggara.v1.LogAdminService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case LogAdminServiceRemoveProcedure:
+			logAdminServiceRemoveHandler.ServeHTTP(w, r)
+		case LogAdminServicePromoteProcedure:
+			logAdminServicePromoteHandler.ServeHTTP(w, r)
+		default:
+			http.NotFound(w, r)
+		}
+	})
+}
+
+// UnimplementedLogAdminServiceHandler returns CodeUnimplemented from all methods.
+type UnimplementedLogAdminServiceHandler struct{}
+
+func (UnimplementedLogAdminServiceHandler) Remove(context.Context, *connect.Request[v1.LogRemoveRequest]) (*connect.Response[v1.LogRemoveResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.LogAdminService.Remove is not implemented"))
+}
+
+func (UnimplementedLogAdminServiceHandler) Promote(context.Context, *connect.Request[v1.LogPromoteRequest]) (*connect.Response[v1.LogPromoteResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("foggara.v1.LogAdminService.Promote is not implemented"))
 }

@@ -30,7 +30,7 @@ term of its writer. A bookmark, TERM:LSN, names one record on any node.`,
 	cmd.AddCommand(
 		newLogCreateCommand(a), newLogFollowCommand(a), newLogAppendCommand(a), newLogReadCommand(a),
 		newLogListCommand(a), newLogStatusCommand(a), newLogPruneCommand(a), newLogDropSlotCommand(a),
-		newLogPromoteCommand(a), newLogResyncCommand(a), newLogVerifyCommand(a),
+		newLogPromoteCommand(a), newLogResyncCommand(a), newLogVerifyCommand(a), newLogRemoveCommand(a), newLogSnapshotCommand(a),
 	)
 	return cmd
 }
@@ -43,7 +43,7 @@ func logRequest(name string) *connect.Request[foggarav1.LogRequest] {
 	return connect.NewRequest(&foggarav1.LogRequest{Name: name})
 }
 
-const retainUsage = "prune all but about the newest `SIZE`, such as 50GiB, as far as followers allow (default: keep everything)"
+const retainUsage = "prune all but about the newest `SIZE`, such as 50GiB, as far as followers and snapshots allow (default: keep everything)"
 
 func newLogCreateCommand(a *app) *cobra.Command {
 	req := &foggarav1.LogCreateRequest{}
@@ -117,6 +117,9 @@ The node finds a feeder by itself, unless --from pins one.`,
 			}
 			if err != nil {
 				return err
+			}
+			if status.Missed > 0 {
+				a.notef("This node lacks records 1 to %d, which were pruned before it began. For the state before them: foggara log snapshot get %s --out FILE", status.Missed, req.Name)
 			}
 			if status.Current {
 				a.notef("No writer is in reach, so log %s is only as new as the nodes that answered", req.Name)

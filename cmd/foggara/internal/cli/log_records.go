@@ -9,6 +9,7 @@ import (
 
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
 	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
@@ -28,13 +29,21 @@ input as one. It prints the bookmark of the last record once all are synced to
 this node's disk. If it fails part way, it says how many lines are stored.
 
 With --at the records go to that LSN and those after it. Repeating the same
-records is harmless, and different ones are refused. A shared log needs --at.`,
+records is harmless, and different ones are refused. A shared log needs --at.
+
+With --replicas it also waits until that many other listed writers or trusted
+peers have synced the records, so that they survive the loss of this node. At
+the timeout it fails, and says who has them. They stay in the log.`,
 		Example: `  seq 100 | foggara log append blocks
+  seq 100 | foggara log append blocks --replicas 1
   foggara log append blocks block.bin --whole --at 101`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("at") && w.at == 0 {
 				return errors.New("--at is 0: the first LSN is 1")
+			}
+			if cmd.Flags().Changed("timeout") && !cmd.Flags().Changed("replicas") {
+				return errors.New("--timeout limits the wait for replicas: give --replicas too")
 			}
 			w.logs, w.name = a.logs(), args[0]
 			if err := w.appendInput(cmd.Context(), a, args[1:], whole); err != nil {
@@ -43,22 +52,27 @@ records is harmless, and different ones are refused. A shared log needs --at.`,
 				}
 				return err
 			}
-			return a.printf(map[string]any{"bookmark": w.bookmark, "records": w.count}, "%s", w.bookmark)
+			return a.printf(map[string]any{"bookmark": w.bookmark, "records": w.count, "holders": nonNil(w.holders)}, "%s", w.bookmark)
 		},
 	}
 	cmd.Flags().BoolVar(&whole, "whole", false, "append the whole input, byte for byte, as one record")
 	cmd.Flags().Uint64Var(&w.at, "at", 0, "the `LSN` of the first record (default: the next)")
+	cmd.Flags().Uint32Var(&w.replicas, "replicas", 0, "wait until `N` other writers or trusted peers have synced the records")
+	cmd.Flags().DurationVar(&w.timeout, "timeout", 30*time.Second, "with --replicas, fail if a batch waits this long; 0 is no limit")
 	return cmd
 }
 
 // appender appends batches, and keeps count of what is acknowledged.
 type appender struct {
-	logs foggarav1connect.LogServiceClient
-	name string
-	at   uint64
+	logs     foggarav1connect.LogServiceClient
+	name     string
+	at       uint64
+	replicas uint32
+	timeout  time.Duration
 
 	count    uint64
 	bookmark string
+	holders  []string
 }
 
 func (w *appender) appendInput(ctx context.Context, a *app, args []string, whole bool) error {
@@ -82,6 +96,9 @@ func (w *appender) append(ctx context.Context, payloads [][]byte) error {
 		return err
 	}
 	req := &foggarav1.LogAppendRequest{Name: w.name, Records: make([]*foggarav1.LogRecord, len(payloads))}
+	if w.replicas > 0 {
+		req.Replicas, req.Timeout = w.replicas, durationpb.New(w.timeout)
+	}
 	if w.at > 0 {
 		req.At = w.at + w.count
 	}
@@ -96,8 +113,11 @@ func (w *appender) append(ctx context.Context, payloads [][]byte) error {
 	if err != nil {
 		return err
 	}
+	if res.Msg.Replicas != w.replicas {
+		return errors.New("the daemon does not know --replicas: restart it with this version of foggara")
+	}
 	w.count += uint64(len(payloads))
-	w.bookmark = res.Msg.Bookmark
+	w.bookmark, w.holders = res.Msg.Bookmark, res.Msg.Holders
 	return nil
 }
 
@@ -118,11 +138,14 @@ is the form to use for payloads that contain newlines.
 can read what was just appended on another. It fails if that record was
 replaced after a promotion, or at the timeout. With --follow, the timeout also
 ends the output, and that is a success.`,
-		Example: `  foggara log read blocks --start 50
+		Example: `  foggara log read blocks --start 50 --count 3
   foggara log read blocks --wait 1:100 --timeout 10s --json
   foggara log read blocks --follow`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("count") && req.Count == 0 {
+				return errors.New("--count is 0: give 1 or more, or leave the flag out to read all")
+			}
 			req.Name = args[0]
 			limited, cancel := withTimeout(cmd.Context(), timeout)
 			defer cancel()
@@ -145,6 +168,7 @@ ends the output, and that is a success.`,
 		},
 	}
 	cmd.Flags().Uint64Var(&req.Start, "start", 0, "the first `LSN` to print (default: the oldest held)")
+	cmd.Flags().Uint64Var(&req.Count, "count", 0, "stop after `N` records (default: all)")
 	cmd.Flags().StringVar(&bookmark, "wait", "", "start once this node has the record of this `BOOKMARK`")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "limit --wait and --follow to this long (default: no limit)")
 	cmd.Flags().BoolVar(&req.Follow, "follow", false, "keep printing records as they arrive")

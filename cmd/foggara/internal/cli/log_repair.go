@@ -1,12 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	foggarav1 "github.com/foggara/foggara/api/foggara/v1"
+	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
+	"github.com/foggara/foggara/protocols/cascade"
 )
 
 func newLogPruneCommand(a *app) *cobra.Command {
@@ -57,26 +62,87 @@ pruned. A follower that connects again gets a new slot.`,
 	}
 }
 
+func (a *app) logAdmin() foggarav1connect.LogAdminServiceClient {
+	return client(a, foggarav1connect.NewLogAdminServiceClient)
+}
+
 func newLogPromoteCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var catchUp time.Duration
+	cmd := &cobra.Command{
 		Use:   "promote NAME",
 		Short: "Make this node the writer",
 		Long: `Make this node, which must be a listed writer, the writer under a new term. It
-needs no other node, and drops a --from pin.
+first takes any longer history that a node in reach holds, and says what it
+found. It needs no other node, and drops a --from pin.
 
-Records that the old writer has and this node lacks leave the log's history,
-and nodes that hold them become diverged. Promote the writer with the highest
-applied LSN.`,
+Records that only unreachable nodes have leave the log's history, and those
+nodes become diverged.`,
 		Example: "  foggara log promote blocks",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			res, err := a.logs().Promote(cmd.Context(), logRequest(args[0]))
+			if catchUp < 0 {
+				return fmt.Errorf("--catch-up is negative (%s): give a duration such as 10s, or 0 to ask no node", catchUp)
+			}
+			res, err := a.logAdmin().Promote(cmd.Context(), connect.NewRequest(&foggarav1.LogPromoteRequest{Name: args[0], CatchUp: durationpb.New(catchUp)}))
 			if err != nil {
 				return err
 			}
-			return a.printf(newLogJSON(res.Msg), "This node writes log %s in term %d, after LSN %d", args[0], res.Msg.Term, res.Msg.Applied)
+			p := res.Msg
+			rows := [][]string{row(fmt.Sprintf("This node writes log %s in term %d, after LSN %d", args[0], p.Status.Term, p.Status.Applied))}
+			switch {
+			case p.Taken > 0:
+				rows = append(rows, row(fmt.Sprintf("It first took %d records from %s; nodes that answered: %d", p.Taken, cmp.Or(p.From, "its feeder"), p.Answered)))
+			case p.Answered == 0:
+				rows = append(rows, row("It heard from no other node, so it took no records"))
+			case p.Lost == 0:
+				rows = append(rows, row(fmt.Sprintf("No node had a longer history; nodes that answered: %d", p.Answered)))
+			}
+			if p.Lost > 0 {
+				rows = append(rows, row(fmt.Sprintf("%d later records were heard of but could not be fetched, and have left the history", p.Lost)))
+			}
+			return a.print(struct {
+				logJSON
+				Answered uint32 `json:"answered"`
+				Taken    uint64 `json:"taken"`
+				From     string `json:"from"`
+				Lost     uint64 `json:"lost"`
+			}{newLogJSON(p.Status), p.Answered, p.Taken, p.From, p.Lost}, rows...)
 		},
 	}
+	cmd.Flags().DurationVar(&catchUp, "catch-up", cascade.DefaultCatchUp, "spend at most this long on taking a longer history; 0 asks no node")
+	return cmd
+}
+
+func newLogRemoveCommand(a *app) *cobra.Command {
+	req := &foggarav1.LogRemoveRequest{}
+	cmd := &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Stop following a log, and delete this node's copy",
+		Long: `Stop following a log, release this node's slot at its feeder, and delete its
+records and snapshots here. Other nodes keep theirs. The writer may hold the only
+copy, so there it needs --force.`,
+		Example: "  foggara log remove blocks",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			req.Name = args[0]
+			res, err := a.logAdmin().Remove(cmd.Context(), connect.NewRequest(req))
+			if connect.CodeOf(err) == connect.CodeFailedPrecondition {
+				return fmt.Errorf("%w with --force", err)
+			} else if err != nil {
+				return err
+			}
+			rows := [][]string{row("Removed log " + req.Name)}
+			for _, id := range res.Msg.Unreleased {
+				rows = append(rows, row("Its feeder "+id+" did not answer, and may hold a slot until that expires or is dropped with log drop-slot"))
+			}
+			if res.Msg.Listed {
+				rows = append(rows, row("network.toml lists it, so the next start opens it again, unless logs.skip in config.toml names it"))
+			}
+			return a.print(map[string]any{"name": req.Name, "unreleased": nonNil(res.Msg.Unreleased), "listed": res.Msg.Listed}, rows...)
+		},
+	}
+	cmd.Flags().BoolVar(&req.Force, "force", false, "remove it even if this node is its writer")
+	return cmd
 }
 
 func newLogResyncCommand(a *app) *cobra.Command {

@@ -20,6 +20,8 @@ type logJSON struct {
 	Applied   uint64     `json:"applied"`
 	Confirmed uint64     `json:"confirmed"`
 	Head      uint64     `json:"head"`
+	Missed    uint64     `json:"missed"`
+	Snapshot  uint64     `json:"snapshot"`
 	Digest    string     `json:"digest"`
 	Bytes     uint64     `json:"bytes"`
 	Shared    bool       `json:"shared"`
@@ -45,7 +47,7 @@ func newLogJSON(s *foggarav1.LogStatus) logJSON {
 	}
 	return logJSON{
 		Name: s.Name, Role: s.Role, State: s.State, Reason: s.Reason, Current: s.Current, Term: s.Term,
-		First: s.First, Applied: s.Applied, Confirmed: s.Confirmed, Head: s.Head,
+		First: s.First, Applied: s.Applied, Confirmed: s.Confirmed, Head: s.Head, Missed: s.Missed, Snapshot: s.Snapshot,
 		Digest: s.Digest, Bytes: s.Bytes, Shared: s.Shared, Writers: nonNil(s.Writers),
 		Feeder: s.Feeder, Path: nonNil(s.Path), Slots: slots, Warnings: nonNil(s.Warnings),
 	}
@@ -110,6 +112,12 @@ func logRows(s *foggarav1.LogStatus) [][]string {
 		row("Log", name), row("Role", s.Role), row("State", state), row("Term", s.Term),
 		row("First", s.First), row("Applied", s.Applied), row("Confirmed", s.Confirmed), row("Head", s.Head),
 		row("Bytes", s.Bytes), row("Digest", s.Digest), row("Feeder", orDash(s.Feeder)),
+	}
+	if s.Missed > 0 {
+		rows = append(rows, row("Lacks", fmt.Sprintf("records 1 to %d, pruned before this node began", s.Missed)))
+	}
+	if s.Snapshot > 0 {
+		rows = append(rows, row("Snapshot", fmt.Sprint("at LSN ", s.Snapshot)))
 	}
 	slots := make([]string, len(s.Slots))
 	for i, slot := range s.Slots {
