@@ -68,7 +68,8 @@ func TestTheCommandTellsItsStory(t *testing.T) {
 		require.NoError(t, run(t.Context(), &out), out.String())
 		require.Contains(t, out.String(), "v3=down")
 		require.Regexp(t, `block \d+, "hello from v\d", signed by v0 v1 v2\n`, out.String())
-		require.Regexp(t, `All six nodes hold the same \d\d blocks.\n$`, out.String())
+		require.Regexp(t, `All six nodes hold the same \d\d blocks.\n`, out.String())
+		require.Regexp(t, `f2 starts from the snapshot at block \d\d, and has v0's state at block \d\d.\n$`, out.String())
 	})
 }
 

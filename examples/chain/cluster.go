@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,6 +24,7 @@ const (
 )
 
 // cluster is the validators v0 to v3 and the followers f0 and f1, in one process.
+// A third follower, f2, waits for joinLate.
 type cluster struct {
 	*testnet.Net
 	writers []peer.ID
@@ -31,12 +34,15 @@ type cluster struct {
 
 // startCluster starts the nodes, with their homes in dir, but no engine.
 func startCluster(ctx context.Context, dir string) (*cluster, error) {
-	net, err := testnet.Start(ctx, testnet.Config{
-		Validators: 4, Followers: 2, Dir: dir,
+	net, err := testnet.New(testnet.Config{
+		Validators: 4, Followers: 3, Dir: dir,
 		Link: testnet.Link{Latency: latency},
 	})
 	if err != nil {
 		return nil, err
+	}
+	if err := errors.Join(net.Start(ctx, testnet.Names(4, 2)...), net.Wait(ctx)); err != nil {
+		return nil, errors.Join(err, net.Close())
 	}
 	c := &cluster{Net: net, failed: make(chan error, 1)}
 	for _, m := range net.Members()[:4] {
@@ -72,7 +78,7 @@ func (c *cluster) ledger(name string) *ledger {
 // heights lists how many blocks each node holds.
 func (c *cluster) heights() string {
 	var all []string
-	for _, m := range c.Members() {
+	for _, m := range c.Members()[:6] {
 		height := "down"
 		if l := c.ledger(m.Name()); l != nil {
 			height = fmt.Sprint(l.NumBlocks())
@@ -149,4 +155,36 @@ func (c *cluster) split(ctx context.Context, d time.Duration) error {
 	}
 	start := time.Now()
 	return c.until(ctx, func() bool { return time.Since(start) >= d })
+}
+
+// joinLate has v0 publish its state and every node prune the blocks before that.
+// Then it starts f2, which must arrive at v0's state all the same.
+func (c *cluster) joinLate(ctx context.Context) (snapshot, height uint64, err error) {
+	v0, want := c.ledger("v0"), state{}
+	snapshot = v0.NumBlocks()
+	if err := errors.Join(v0.execute(ctx, want, 0, snapshot), v0.publish(ctx, want, snapshot), c.advance(ctx, 3)); err != nil {
+		return 0, 0, err
+	}
+	err = c.until(ctx, func() bool { // a slot holds until its follower has acked
+		return !slices.ContainsFunc(testnet.Names(4, 2), func(name string) bool {
+			result, err := c.ledger(name).log.Prune(ctx, snapshot)
+			return err != nil || result.HeldBy != ""
+		})
+	})
+	if err := errors.Join(err, c.Start(ctx, "f2"), c.advance(ctx, 1)); err != nil {
+		return 0, 0, err
+	}
+	f2 := c.ledger("f2")
+	got, from, err := f2.restore(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	height = f2.NumBlocks()
+	if err := errors.Join(f2.execute(ctx, got, from, height), v0.execute(ctx, want, snapshot, height)); err != nil {
+		return 0, 0, err
+	}
+	if missed := f2.log.Status().Missed; missed == 0 || !maps.Equal(got, want) {
+		return 0, 0, fmt.Errorf("f2 began after block %d and has the state %v, and v0 has %v", missed, got, want)
+	}
+	return from, height, nil
 }

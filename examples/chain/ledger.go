@@ -29,7 +29,7 @@ type ledger struct {
 func openLedger(n *node.Node, writers []peer.ID) (*ledger, error) {
 	l := &ledger{committee: n.Network().Validators}
 	var err error
-	l.log, err = n.Logs().Open(cascade.LogConfig{Name: logName, Writers: writers, Shared: true, Verify: l.verify})
+	l.log, err = n.Logs().Open(cascade.LogConfig{Name: logName, Writers: writers, Shared: true, Verify: l.verify, VerifySnapshot: verifySnapshot})
 	return l, err
 }
 

@@ -1,5 +1,6 @@
 // Command chain runs the Simplex BFT engine on four Foggara validators and two
-// followers, and takes them through a crash and a partition.
+// followers, and takes them through a crash and a partition. A third follower then
+// starts from a snapshot.
 //
 //	go -C examples/chain run .
 package main
@@ -71,8 +72,15 @@ func run(ctx context.Context, out io.Writer) error {
 	}
 
 	agreed, err := c.agree()
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "All six nodes hold the same %d blocks.\n\n", agreed)
+
+	fmt.Fprintln(out, "v0 publishes its state, every node prunes, and f2 joins.")
+	snapshot, height, err := c.joinLate(ctx)
 	if err == nil {
-		fmt.Fprintf(out, "All six nodes hold the same %d blocks.\n", agreed)
+		fmt.Fprintf(out, "  f2 starts from the snapshot at block %d, and has v0's state at block %d.\n", snapshot, height)
 	}
 	return err
 }
