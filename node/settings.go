@@ -88,6 +88,8 @@ func (s *settings) table() []setting {
 		countSetting("logs.max_absent_slots", &logs.MaxAbsentSlots, 64, 1, maxCount),
 		sizeSetting("logs.lag_cap", &logs.LagCap, 1<<30),
 		timeSetting("logs.slot_expiry", &logs.SlotExpiry, 24*time.Hour, 0),
+		countSetting("logs.max_snapshots", &logs.MaxSnapshots, 2, 1, maxCount),
+		boolSetting("logs.hold_snapshots", &logs.NoSnapshots, true),
 		timeSetting("logs.timeout", &logs.Timeout, 6*time.Second, minLogTimeout),
 
 		textSetting("control.listen", &s.ControlTCP, "", parseHostPort),

@@ -43,7 +43,7 @@ func TestEverySettingReachesTheConfig(t *testing.T) {
 			MaxTopics: 10, MaxOrigins: 200, MaxBytes: 2 << 20, Fanout: 4, TTL: 5, SeenIDs: 300,
 			AnnounceInterval: 200 * time.Millisecond, RepairInterval: 6 * time.Second,
 		},
-		Cascade: cascade.Config{MaxFollowers: 8, MaxAbsentSlots: 32, LagCap: 2 << 30, SlotExpiry: 48 * time.Hour, Timeout: 9 * time.Second},
+		Cascade: cascade.Config{MaxFollowers: 8, MaxAbsentSlots: 32, LagCap: 2 << 30, SlotExpiry: 48 * time.Hour, Timeout: 9 * time.Second, MaxSnapshots: 3, NoSnapshots: true},
 		Gossip:  gossip.Config{NoRelay: true, Rate: 1 << 20}, WebSocket: WebSocketConfig{CertFile: "cert.pem", KeyFile: "key.pem", CAFile: "ca.pem"},
 		Control: true, ControlTCP: "127.0.0.1:4748", HTTP: "127.0.0.1:9747", Pprof: true,
 	}, cfg)

@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	speedColumn = "MiB/s"
-	heapColumn  = "Extra heap, MiB"
+	speedColumn     = "MiB/s"
+	extraHeapColumn = "Extra heap, MiB"
 
 	snapshotRow, bareFileRow = "Foggara, loopback", "Bare stream to disk, loopback"
 	onePeerRow, threePeerRow = "Foggara, one slow peer", "Foggara, three slow peers"
@@ -58,7 +58,7 @@ var snapshotCase = benchCase{
 	targets: func(_ plan, median lookup) []verdict {
 		return []verdict{
 			atLeast("Snapshot: Foggara / bare stream to disk", median(snapshotRow, speedColumn)/median(bareFileRow, speedColumn), 0.6),
-			atMost("Snapshot: extra heap, MiB", median(snapshotRow, heapColumn), 100),
+			atMost("Snapshot: extra heap, MiB", median(snapshotRow, extraHeapColumn), 100),
 			atLeast("Snapshot: three peers / one", median(threePeerRow, speedColumn)/median(onePeerRow, speedColumn), 2.4),
 		}
 	},
@@ -92,7 +92,7 @@ func sampleCopy(e *env, size int64, copy func() (after func() error, err error))
 					return err
 				}
 				e.record(speedColumn, float64(size)/(1<<20)/time.Since(began).Seconds())
-				e.record(heapColumn, float64(peak-before)/(1<<20))
+				e.record(extraHeapColumn, float64(peak-before)/(1<<20))
 				return after()
 			}
 		}

@@ -38,7 +38,7 @@ var errorCodes = []struct {
 	{connect.CodeFailedPrecondition, []error{
 		peerstore.ErrSuperseded, peerstore.ErrNotPinned, peerstore.ErrDisplaced,
 		broadcast.ErrUnverified, broadcast.ErrNoBinding, broadcast.ErrLaneBusy, broadcast.ErrChannelExists, broadcast.ErrNoChannels,
-		cascade.ErrConfig, cascade.ErrNotWriter, cascade.ErrShared, cascade.ErrDiverged, cascade.ErrNewerFormat,
+		cascade.ErrConfig, cascade.ErrNotWriter, cascade.ErrIsWriter, cascade.ErrShared, cascade.ErrDiverged, cascade.ErrNewerFormat,
 	}},
 	{connect.CodeOutOfRange, []error{cascade.ErrGap, cascade.ErrPruned}},
 	{connect.CodeAborted, []error{cascade.ErrConflict, cascade.ErrReplaced}},

@@ -114,6 +114,8 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 	mux.Handle(foggarav1connect.NewHeadsServiceHandler(headsService{b, topics}, opts))
 	mux.Handle(foggarav1connect.NewPubSubServiceHandler(pubsubService{b.Gossip}, opts))
 	mux.Handle(foggarav1connect.NewLogServiceHandler(logService{b}, opts))
+	mux.Handle(foggarav1connect.NewLogAdminServiceHandler(logAdminService{logService{b}}, opts))
+	mux.Handle(foggarav1connect.NewSnapshotServiceHandler(snapshotService{logService{b}}, opts))
 
 	if err := s.listen(cfg, s.track(mux)); err != nil {
 		return nil, errors.Join(err, s.Close())
