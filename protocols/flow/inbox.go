@@ -172,18 +172,13 @@ func (in *Inbox) detach() {
 	in.account.hold(in.bytes.len)
 }
 
-// put adds a frame's data, and reports whether a credit is due.
-func (in *Inbox) put(data []byte, tag uint64, maxItem int) (tell bool, err error) {
+// put adds a frame's data. It reports whether onReady, and whether a credit, is due.
+func (in *Inbox) put(data []byte, tag uint64, maxItem int) (ready, tell bool, err error) {
 	in.mu.Lock()
+	defer in.mu.Unlock()
 	wasEmpty := in.stats.Waiting.Items == 0
 	err = in.scan(data, tag, maxItem)
-	ready := wasEmpty && in.stats.Waiting.Items > 0
-	tell = in.creditDue()
-	in.mu.Unlock()
-	if ready && in.onReady != nil {
-		in.onReady()
-	}
-	return tell, err
+	return wasEmpty && in.stats.Waiting.Items > 0 && in.onReady != nil, in.creditDue(), err
 }
 
 func (in *Inbox) scan(data []byte, tag uint64, maxItem int) error {

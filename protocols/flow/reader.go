@@ -207,14 +207,17 @@ func (r *Reader) handle(body []byte) error {
 	if !next.follows(previous) {
 		return fmt.Errorf("frame refused: %w", ErrHistory)
 	}
-	// The inbox comes first: a receipt promises that the bytes are there.
-	creditDue, err := r.cfg.Inbox.put(data, r.cfg.Tag, r.cfg.MaxItem)
+	// No signal is built between the inbox and the receipt. So a receipt covers
+	// only bytes that are there, and every item that has been taken.
+	r.mu.Lock()
+	ready, creditDue, err := r.cfg.Inbox.put(data, r.cfg.Tag, r.cfg.MaxItem)
+	if ready {
+		defer r.cfg.Inbox.onReady()
+	}
+	defer r.mu.Unlock()
 	if err != nil {
 		return err
 	}
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	if len(data) > 0 || next != previous {
 		if err := r.receiver.Record(Operation{previous, next, uint64(len(data))}); err != nil {
 			return fmt.Errorf("frame refused: %w", err)
