@@ -144,7 +144,9 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 	or(&n.cfg.Broadcast.Pacer, n.cfg.Cascade.Pacer)
 	or(&n.cfg.Broadcast.Pacer, flow.NewPacer())
 	or(&n.cfg.Cascade.Pacer, n.cfg.Broadcast.Pacer)
+	or(&n.cfg.Broadcast.Budget, n.cfg.Cascade.Budget)
 	or(&n.cfg.Broadcast.Budget, flow.NewBudget(n.cfg.Memory))
+	or(&n.cfg.Cascade.Budget, n.cfg.Broadcast.Budget)
 	for _, start := range []func() error{n.startDHT, n.startGossip, n.startHeads, n.startLogs, n.startDirect} {
 		if err := start(); err != nil {
 			return err
