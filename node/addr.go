@@ -58,7 +58,7 @@ func checkPeerAddr(addr multiaddr.Multiaddr) error {
 	case dial.IsPeerList(addr):
 		return nil
 	case id == "":
-		return fmt.Errorf("%q names no peer: end it in /p2p/PEER_ID, as foggara status prints it on that node", addr)
+		return fmt.Errorf("%q names no peer: end it in /p2p/PEER_ID, as that node gives it", addr)
 	case len(transport) == 0:
 		return fmt.Errorf("%q has no address: put one in front, as in /dns4/HOST/udp/4747/quic-v1", addr)
 	default:
@@ -132,7 +132,7 @@ func checkEach(addrs []multiaddr.Multiaddr, check func(multiaddr.Multiaddr) erro
 func parsePeerID(s string) (peer.ID, error) {
 	id, err := peer.Decode(strings.TrimSpace(s))
 	if err != nil {
-		return "", fmt.Errorf("%q is not a peer ID: copy it from foggara id on that node", s)
+		return "", fmt.Errorf("%q is not a peer ID: copy the node's ID", s)
 	}
 	return id, nil
 }

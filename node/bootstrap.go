@@ -3,8 +3,10 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/dial"
@@ -23,41 +25,62 @@ type rememberedFile struct {
 // Connect dials the node at addr, as from ParsePeerAddr, and checks that it answers
 // there and is on this network. The error says which step failed.
 func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
+	if _, id := peer.SplitAddr(addr); n.bans.Covers(id, addr) {
+		return fmt.Errorf("%s is %w: lift the ban first", addr, ErrBanned)
+	}
 	_, err := n.membership.Connect(ctx, addr)
 	return err
 }
 
 func (n *Node) startTrust() {
-	fixed := slices.Concat(n.cfg.Trusted, n.cfg.relayPeers())
-	for _, l := range n.network.Logs {
+	n.limits.SetFixed(n.inForce().trusted())
+	n.spawn(n.limits.Trust(n.host, n.identity))
+}
+
+// trusted returns the peers that are trusted whatever the validator set is.
+func (f *inForce) trusted() []peer.ID {
+	fixed := slices.Concat(f.settings.Trusted, f.settings.relayPeers())
+	for _, l := range f.network.Logs {
 		fixed = append(fixed, l.Writers...)
 	}
-	n.spawn(n.limits.Trust(n.host, n.identity, fixed))
+	return fixed
 }
 
 // bootstrapAddrs is empty for a hidden node, whose sentries stand in for them.
-func (n *Node) bootstrapAddrs() []multiaddr.Multiaddr {
-	if n.cfg.hidden() {
+func (f *inForce) bootstrapAddrs() []multiaddr.Multiaddr {
+	if f.settings.hidden() {
 		return nil
 	}
-	addrs := slices.Concat(n.cfg.Bootstrap, n.cfg.joinAddrs())
-	if n.network != nil {
-		addrs = append(addrs, n.network.Bootstrap...)
+	addrs := slices.Concat(f.settings.Bootstrap, f.settings.joinAddrs())
+	if f.network != nil {
+		addrs = append(addrs, f.network.Bootstrap...)
 	}
 	return multiaddr.Unique(addrs)
 }
 
 // startKeeper hands the bootstrap and remembered peers to the dialer.
 func (n *Node) startKeeper(remembered dial.Memory) {
-	keeper := &dial.Keeper{Dialer: dial.For(n.host), Network: n.membership, Memory: remembered, Save: n.saveRemembered}
-	n.spawn(keeper.Remember, keeper.Recall)
-	for _, addr := range n.bootstrapAddrs() {
-		n.spawn(func(ctx context.Context) {
-			keeper.Bootstrap(ctx, addr, func(err error) {
-				n.warnings.setError("bootstrap "+addr.String(), "a bootstrap peer is missing, still trying: ", err)
-			})
+	n.keeper = &dial.Keeper{Dialer: dial.For(n.host), Network: n.membership, Memory: remembered, Save: n.saveRemembered}
+	n.spawn(n.keeper.Remember, n.keeper.Recall)
+	n.onClose(n.bootstrapping.stop)
+	n.startBootstrap()
+}
+
+// startBootstrap dials the bootstrap peers in force, in place of any before.
+func (n *Node) startBootstrap() {
+	addrs := n.inForce().bootstrapAddrs()
+	n.policy.Expect(addrs, nil)
+	var work []func(context.Context)
+	for _, addr := range addrs {
+		report := func(err error) {
+			n.warnings.setError("bootstrap "+addr.String(), "a bootstrap peer is missing, still trying: ", err)
+		}
+		work = append(work, func(ctx context.Context) {
+			defer report(nil)
+			n.keeper.Bootstrap(ctx, addr, report)
 		})
 	}
+	n.bootstrapping.run(work...)
 }
 
 // readRemembered passes over a damaged file, which holds only hints.

@@ -208,7 +208,7 @@ func (h *Home) openIdentity(cfg peerstore.Config, saved claim, warn func(problem
 }
 
 func (h *Home) readClaim() (claim, error) {
-	const remedy = "remove it and run foggara bind again"
+	const remedy = "remove it and bind again"
 	var file claimFile
 	if _, err := stored.ReadJSON(h.path(claimName), &file, remedy); err != nil {
 		return claim{}, err

@@ -115,6 +115,10 @@ type Config struct {
 	HTTP  string
 	Pprof bool
 
+	// IgnoreFile lists keys that the node does not take from config.toml, so that a
+	// zero field wins too: with "peers.dht", a false NoDHT overrides dht = false.
+	IgnoreFile []string
+
 	// Libp2p options win over the node's own.
 	Libp2p []libp2p.Option
 }
@@ -128,6 +132,9 @@ func (c *Config) check() error {
 		if set {
 			claims++
 		}
+	}
+	if err := checkKeys(c.IgnoreFile); err != nil {
+		return err
 	}
 	switch {
 	case claims > 1:

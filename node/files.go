@@ -37,6 +37,7 @@ var homeFiles = []homeFile{
 	{name: formatName},
 	{name: identityName, loss: "revocations, and a validator set given at run time"},
 	{name: logsName, dir: true, loss: "its logs"},
+	{name: bansName, loss: "its bans"},
 	{name: peersName, loss: "the peers that it remembered", hint: true},
 	{name: topicsName, loss: "its topics, until each is used again", hint: true},
 }
@@ -73,8 +74,10 @@ func (h *Home) prepareData(network string) error {
 			h.path(dataName), f.network(), network)
 	case f.Version != 0:
 		return nil
-	case h.used():
-		log.Warnf("%s is missing and is made anew: if the disk that holds %s is not mounted, stop the node", h.path(formatName), h.path(dataName))
+	case h.has(identityName), h.has(logsName):
+		log.Warnf("%s is missing, and is made anew", h.path(formatName))
+	case h.has(claimName):
+		log.Infof("%s is new: the node starts without stored logs", h.path(dataName))
 	}
 	if err := os.MkdirAll(h.path(dataName), 0o700); err != nil {
 		return err
@@ -134,11 +137,22 @@ func (h *Home) checkComplete(replaced ...string) error {
 			continue
 		}
 		if !file.hint {
-			return fmt.Errorf("%w: %s is missing or empty, and the node would lose %s: restore it", ErrIncomplete, h.path(file.name), file.loss)
+			return fmt.Errorf("%w: %s is missing or empty, and the node would lose %s: restore it, or accept its loss", ErrIncomplete, h.path(file.name), file.loss)
 		}
 		log.Warnf("%s is missing or empty: the node goes on without %s", h.path(file.name), file.loss)
 	}
 	return nil
+}
+
+// checkKept is checkComplete for one file.
+func (h *Home) checkKept(name string) error {
+	var others []string
+	for _, file := range homeFiles {
+		if file.name != name {
+			others = append(others, file.name)
+		}
+	}
+	return h.checkComplete(others...)
 }
 
 // recordHeld notes the files that the home has gained. It drops a lost hint, and

@@ -39,6 +39,8 @@ func fullHome(t *testing.T) (dir string, requireWhole func(*testing.T, *Node)) {
 	require.NoError(t, err)
 	_, err = l.Append(t.Context(), []byte("one"))
 	require.NoError(t, err)
+	_, err = n.Ban("192.0.2.0/24", 0)
+	require.NoError(t, err)
 	for _, hint := range []string{peersName, topicsName} {
 		require.NoError(t, stored.WriteJSON(h.path(hint), &stored.Versioned{}))
 	}
@@ -52,6 +54,7 @@ func fullHome(t *testing.T) (dir string, requireWhole func(*testing.T, *Node)) {
 		require.Equal(t, n.cfg.Listen, again.cfg.Listen)
 		require.Equal(t, peerstore.Self{Key: keys[0].Key()}, again.Identity().View().Self())
 		require.Len(t, again.Identity().Validators(), 1)
+		require.Len(t, again.Bans(), 1)
 		l, err := again.Logs().Log("blocks")
 		require.NoError(t, err)
 		require.EqualValues(t, 1, l.Status().Applied)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/foggara/foggara/internal/atomicfile"
 	"github.com/foggara/foggara/internal/stored"
+	"github.com/foggara/foggara/internal/tomlfile"
 	"github.com/foggara/foggara/node/internal/control"
 	"github.com/foggara/foggara/peerstore/keyfile"
 )
@@ -31,6 +32,7 @@ const (
 	dataName     = "data"
 	formatName   = "data/format.json"
 	peersName    = "data/peers.json"
+	bansName     = "data/bans.json"
 	topicsName   = control.TopicsFile
 	identityName = "data/identity"
 	logsName     = "data/logs"
@@ -68,7 +70,7 @@ func OpenHome(dir string) (*Home, error) {
 		return nil, err
 	}
 	if h.key == nil {
-		return nil, fmt.Errorf("%w in %s: run foggara init, or name another home", ErrNoHome, dir)
+		return nil, fmt.Errorf("%w in %s: initialise the home, or name another", ErrNoHome, dir)
 	}
 	return h, nil
 }
@@ -108,11 +110,21 @@ func (h *Home) ID() peer.ID { return h.id }
 
 // Network reads network.toml. Without one the error is ErrNoNetwork.
 func (h *Home) Network() (*Network, error) {
+	network, _, err := h.readNetwork()
+	return network, err
+}
+
+// readNetwork also returns the file as it was written.
+func (h *Home) readNetwork() (network *Network, description []byte, err error) {
+	path := h.path(networkName)
 	if !h.has(networkName) {
-		return nil, fmt.Errorf("%w: %s does not exist; put the network's file there, or run with --join MULTIADDR of any member",
-			ErrNoNetwork, h.path(networkName))
+		return nil, nil, fmt.Errorf("%w: %s does not exist; put the network's file there, or join through any member", ErrNoNetwork, path)
 	}
-	return LoadNetwork(h.path(networkName))
+	if description, err = tomlfile.Read(path); err != nil {
+		return nil, nil, fmt.Errorf("cannot read the network file: %w", err)
+	}
+	network, err = parseNetwork(path, description)
+	return network, description, err
 }
 
 // Listen returns the listen addresses in config.toml, if any.

@@ -61,7 +61,7 @@ func TestUnusableHomeIsLeftAlone(t *testing.T) {
 		{peersName, newer, "upgrade foggara", ErrNewerFormat},
 		{claimName, newer, "upgrade foggara", ErrNewerFormat},
 		{formatName, "{", "is damaged", ErrDamaged},
-		{claimName, `{"version": 1, "binding": "AAAA"}`, "run foggara bind again", peerstore.ErrInvalidBinding},
+		{claimName, `{"version": 1, "binding": "AAAA"}`, "bind again", peerstore.ErrInvalidBinding},
 		{networkName, `name = "other"`, `holds the data of network "test"`, nil},
 		{keyName, "not a key", "restore it from a backup", nil},
 		{keyName, "", "restore node.key", ErrNoHome},

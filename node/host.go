@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
 	"github.com/multiformats/go-multiaddr"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/foggara/foggara/node/internal/limits"
 )
@@ -23,7 +24,7 @@ func (n *Node) startHost() error {
 		return err
 	}
 	var extra []multiaddr.Multiaddr
-	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.relay.Option, n.dialDefaults, n.guard.Option, func(c *libp2p.Config) error {
+	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.relay.Option, n.dialDefaults, n.banGater, n.guard.Option, func(c *libp2p.Config) error {
 		extra, c.ListenAddrs = c.ListenAddrs, []multiaddr.Multiaddr{}
 		return nil
 	})
@@ -32,6 +33,7 @@ func (n *Node) startHost() error {
 	}
 	n.host = n.policy.Attach(n.plainHost)
 	n.onClose(n.host.Close)
+	n.enforceBans()
 
 	switch {
 	case n.cfg.hidden():
@@ -47,6 +49,9 @@ func (n *Node) startHost() error {
 	addrs, err := listenAnywhere(n.host.Network(), DefaultPort)
 	if err != nil {
 		return err
+	}
+	if !n.home.has(configName) {
+		n.settings.Listen, n.settings.sources["listen"] = addrs, configName
 	}
 	return n.home.saveConfig(Config{Listen: addrs})
 }
@@ -67,9 +72,17 @@ func (n *Node) hostDefaults(c *libp2p.Config) error {
 	if !c.RelayCustom {
 		c.RelayCustom, c.Relay = true, c.EnableAutoRelay
 	}
-	// libp2p's collectors are global, so nodes in one process would mix theirs.
+	if c.Reporter == nil {
+		c.Reporter = &n.traffic
+	}
+	// libp2p's collectors are global and cost a little, so only the HTTP listener gets them.
+	if n.cfg.HTTP != "" {
+		n.registry = prometheus.NewRegistry()
+	}
 	if c.PrometheusRegisterer == nil {
-		c.DisableMetrics = true
+		if c.DisableMetrics = c.DisableMetrics || n.registry == nil; !c.DisableMetrics {
+			c.PrometheusRegisterer = n.registry
+		}
 	}
 	// Starting before the other validators looks like a black hole, and would
 	// stop the node from dialling them. A custom nil turns the detectors off.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
@@ -43,10 +42,9 @@ func (n *Node) startHTTP() error {
 	}
 	n.httpAddr = listener.Addr()
 
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(n.Metrics(), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	n.registry.MustRegister(n.Metrics(), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", n.serveReadiness)
 	if n.cfg.Pprof {
@@ -100,10 +98,7 @@ func (n *Node) serveReadiness(w http.ResponseWriter, r *http.Request) {
 // unready says why the node cannot do its job. A negative count asks a validator
 // to reach one other, if there is one; what makes a quorum is the engine's business.
 func (n *Node) unready(validators int) (reasons []string) {
-	other := func(addr multiaddr.Multiaddr) bool { _, id := peer.SplitAddr(addr); return id != n.ID() }
-	// A bootstrap peer must be ready before anybody can reach it.
-	seed := slices.ContainsFunc(n.network.Bootstrap, func(addr multiaddr.Multiaddr) bool { return !other(addr) })
-	if !seed && slices.ContainsFunc(n.bootstrapAddrs(), other) && len(n.membership.Members()) == 0 {
+	if n.isolated() {
 		reasons = append(reasons, "no peer is connected")
 	}
 
@@ -124,6 +119,15 @@ func (n *Node) unready(validators int) (reasons []string) {
 		}
 	}
 	return reasons
+}
+
+// isolated reports whether the node has somebody to dial, and no member.
+func (n *Node) isolated() bool {
+	now := n.inForce()
+	other := func(addr multiaddr.Multiaddr) bool { _, id := peer.SplitAddr(addr); return id != n.ID() }
+	// A bootstrap peer must be ready before anybody can reach it.
+	seed := slices.ContainsFunc(now.network.Bootstrap, func(addr multiaddr.Multiaddr) bool { return !other(addr) })
+	return (now.settings.hidden() || !seed && slices.ContainsFunc(now.bootstrapAddrs(), other)) && len(n.membership.Members()) == 0
 }
 
 // logProblem describes a state that will not pass by waiting, or is empty.

@@ -47,7 +47,7 @@ func listenError(addr string, err error) error {
 	remedy := "check the address"
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE), runtime.GOOS == "windows" && errors.Is(err, windowsAddrInUse):
-		err, remedy = ErrPortInUse, "stop what uses it, or choose another port, in "+configName+" or with --listen"
+		err, remedy = ErrPortInUse, "stop what uses it, or name another port"
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		remedy = "use an address of this machine, or 0.0.0.0, and put a public one under announce"
 	case errors.Is(err, fs.ErrPermission):
@@ -127,5 +127,5 @@ func freeListenAddrs() ([]multiaddr.Multiaddr, error) {
 			return addrs, tcp.Close()
 		}
 	}
-	return nil, fmt.Errorf("cannot find a free port (name one with --listen): %w", err)
+	return nil, fmt.Errorf("cannot find a free port (%w): name another port", err)
 }

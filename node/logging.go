@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	logging "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/gologshim"
@@ -78,7 +79,39 @@ func SetupLogging(home string, l Logging) error {
 	stdlog.SetFlags(0)
 	stdlog.SetOutput(warnWriter{})
 	gologshim.SetDefaultHandler(logging.SlogHandler())
+	processLogging.Store(&givenLogging{home, l})
 	return nil
+}
+
+// givenLogging is the arguments of SetupLogging.
+type givenLogging struct {
+	home string
+	Logging
+}
+
+var processLogging atomic.Pointer[givenLogging]
+
+// givenSettings returns cfg, with the logging that wins over its home's file.
+func givenSettings(cfg Config) settings {
+	s, l := settings{Config: cfg}, processLogging.Load()
+	if s.logs = l != nil && l.home == cfg.Home; !s.logs {
+		return s
+	}
+	s.logging = Logging{cmp.Or(l.Level, os.Getenv("GOLOG_LOG_LEVEL")), cmp.Or(l.Format, os.Getenv("GOLOG_LOG_FMT"))}
+	s.sources = map[string]string{}
+	for key, flag := range map[string]string{"logging.level": l.Level, "logging.format": l.Format} {
+		if flag == "" {
+			s.sources[key] = sourceEnvironment
+		}
+	}
+	return s
+}
+
+// setLogLevels takes a level that has been checked.
+func setLogLevels(level string) {
+	cfg := logging.GetConfig()
+	cfg.SubsystemLevels, _ = parseLogLevels(level)
+	logging.SetupLogging(cfg)
 }
 
 func parseLogFormat(s string) (logging.LogFormat, error) {

@@ -1,8 +1,10 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/foggara/foggara/protocols/cascade"
 )
@@ -17,40 +19,67 @@ func (n *Node) startLogs() (err error) {
 		return err
 	}
 	n.onClose(n.logs.Close)
-	for _, name := range n.cfg.SkipLogs {
-		if !slices.ContainsFunc(n.network.Logs, func(l cascade.LogConfig) bool { return l.Name == name }) {
-			n.warnings.set("skip "+name, fmt.Sprintf("logs.skip names %q, which the network does not list: check its spelling", name))
-		}
-	}
-	for _, l := range n.networkLogs() {
-		if err := n.openLog(l); err != nil {
-			return fmt.Errorf("cannot open the network's log %q: %w", l.Name, err)
-		}
-	}
-	return nil
+	return n.openLogs(n.inForce())
 }
 
 // networkLogs returns the network's logs as this node would open them.
-func (n *Node) networkLogs() []cascade.LogConfig {
-	logs := slices.Clone(n.network.Logs)
+func (f *inForce) networkLogs() []cascade.LogConfig {
+	logs := slices.Clone(f.network.Logs)
 	for i := range logs {
-		or(&logs[i].RetainBytes, n.cfg.RetainBytes)
+		or(&logs[i].RetainBytes, f.settings.RetainBytes)
 	}
 	return logs
 }
 
-// openLog opens a skipped log only if the home stores it, since it then still
+func (f *inForce) skips(name string) bool {
+	return f.settings.NoFollow || slices.Contains(f.settings.SkipLogs, name)
+}
+
+// openLogs opens a skipped log only if the home stores it, since it then still
 // needs its Verify function, new writers and retirements.
-func (n *Node) openLog(cfg cascade.LogConfig) error {
-	if !n.cfg.NoFollow && !slices.Contains(n.cfg.SkipLogs, cfg.Name) {
-		_, err := n.logs.Open(cfg)
-		return err
-	}
-	// With another first writer, it is another log of the same name.
-	if held, err := n.logs.Log(cfg.Name); err == nil && held.Config().Writers[0] == cfg.Writers[0] {
-		if _, err := n.logs.Open(cfg); err != nil {
-			n.warnings.set("skip "+cfg.Name, "a skipped log that the home stores cannot take the network's settings: "+err.Error())
+func (n *Node) openLogs(f *inForce) error {
+	var problems []error
+	for _, name := range f.settings.SkipLogs {
+		if !slices.ContainsFunc(f.network.Logs, func(l cascade.LogConfig) bool { return l.Name == name }) {
+			problems = append(problems, fmt.Errorf("logs.skip names %q, which the network does not list: check its spelling", name))
 		}
+	}
+	for _, cfg := range f.networkLogs() {
+		if !f.skips(cfg.Name) {
+			if _, err := n.logs.Open(cfg); err != nil {
+				return fmt.Errorf("cannot open the network's log %q: %w", cfg.Name, err)
+			}
+			continue
+		}
+		// With another first writer, it is another log of the same name.
+		if held, err := n.logs.Log(cfg.Name); err == nil && held.Config().Writers[0] == cfg.Writers[0] {
+			if _, err := n.logs.Open(cfg); err != nil {
+				problems = append(problems, fmt.Errorf("a skipped log that the home stores cannot take the network's settings: %w", err))
+			}
+		}
+	}
+	n.warnings.set("skipped logs", "")
+	if problems != nil {
+		n.warnings.set("skipped logs", strings.ReplaceAll(errors.Join(problems...).Error(), "\n", "; "))
+	}
+	return nil
+}
+
+// checkNewLogs says why openLogs would fail, short of a failing disk.
+func (n *Node) checkNewLogs(f *inForce) error {
+	topics := len(n.heads.Topics())
+	for _, cfg := range f.networkLogs() {
+		if f.skips(cfg.Name) {
+			continue
+		}
+		if held, err := n.logs.Log(cfg.Name); err != nil {
+			topics++
+		} else if err := held.CheckConfig(cfg); err != nil {
+			return err
+		}
+	}
+	if most := f.settings.Heads.MaxTopics; topics > most {
+		return fmt.Errorf("the new logs would make %d topics, and heads.max_topics is %d: raise it and restart", topics, most)
 	}
 	return nil
 }

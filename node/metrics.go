@@ -1,6 +1,9 @@
 package node
 
 import (
+	"cmp"
+
+	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/foggara/foggara/protocols/broadcast"
@@ -40,7 +43,7 @@ func (c collector) collectNode(s series) {
 	s.with("network", n.network.Name).with("peer", n.ID().String()).gauge("info", "Always 1; the labels name the node.", 1)
 	s.gauge("peers", "Connected peers.", float64(len(n.host.Network().Peers())))
 	s.gauge("members", "Connected peers that are on this network.", float64(len(n.membership.Members())))
-	s.gauge("warnings", "Warnings that foggara status shows.", float64(len(n.Warnings())))
+	s.gauge("warnings", "Warnings that the node has for its operator.", float64(len(n.Warnings())))
 
 	budget := n.cfg.Broadcast.Budget
 	s.gauge("memory_limit_bytes", "The memory setting.", float64(budget.Limit()))
@@ -49,6 +52,13 @@ func (c collector) collectNode(s series) {
 		s.gauge("memory_pool_bytes", "One pool's part of the memory setting.", float64(budget.Size(pool)))
 		s.gauge("memory_used_bytes", "What a pool holds, or has promised to senders.", float64(budget.Used(pool)))
 	}
+
+	s.gauge("bans", "Bans in force.", float64(len(n.bans.All())))
+	n.traffic.Each(func(id protocol.ID, in, out uint64) {
+		for direction, bytes := range map[string]uint64{"in": in, "out": out} {
+			s.with("protocol", cmp.Or(string(id), "none")).with("direction", direction).counter("protocol_bytes_total", "Bytes of streams.", bytes)
+		}
+	})
 
 	stats := n.limits.Stats()
 	for what, count := range map[string]uint64{"handshake": stats.RefusedHandshakes, "stream": stats.RefusedStreams, "peer": stats.Evicted} {

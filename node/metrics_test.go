@@ -1,6 +1,7 @@
 package node
 
 import (
+	"encoding/json"
 	"errors"
 	"net/http"
 	"regexp"
@@ -30,6 +31,25 @@ func documentedMetrics(t *testing.T, manual string) (names []string) {
 	for _, m := range regexp.MustCompile(`foggara_(\w+)`).FindAllStringSubmatch(alerts, -1) {
 		names = append(names, m[1])
 	}
+	return names
+}
+
+// dashboardMetrics returns the names in the dashboard's queries, each of which has a selector.
+func dashboardMetrics(t *testing.T) (names []string) {
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	require.NoError(t, json.Unmarshal([]byte(readFile(t, "../deploy/grafana-dashboard.json")), &dashboard))
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			found := regexp.MustCompile(`(\w+){`).FindAllStringSubmatch(target.Expr, -1)
+			require.NotEmpty(t, found, target.Expr)
+			for _, m := range found {
+				names = append(names, m[1])
+			}
+		}
+	}
+	require.NotEmpty(t, names)
 	return names
 }
 
@@ -77,10 +97,11 @@ func TestMetricsAndReadiness(t *testing.T) {
 	require.NoError(t, dag.Announce([]byte("tip")))
 
 	manual := readFile(t, "../docs/operations.md")
-	var exported []string
+	var exported, all []string
 	for n, lines := range map[*Node][]string{
 		a: {
 			`validators 3`, `secret_connections{secret="` + a.Secrets()[0].ID() + `"} [1-9]`, `validators_reachable 1`, `binding_valid 1`, `members 1`,
+			`protocol_bytes_total{direction="out",protocol="/foggara/lane/1"} [1-9]\d*`,
 			`validator_reachable{name="v2",.*} 0`, `validator_rtt_seconds{name="a \\"name\\"\\n",.*} .*[1-9].*`,
 			`sent_messages_total{lane="urgent",name="a .*} 1`, `queue_bytes{lane="urgent",name="a .*} 0`,
 			`messages_dropped_total{reason="not_found"} 1`, `heads_dropped_total{reason="rejected",topic="dag"} [1-9]\d*`,
@@ -99,12 +120,17 @@ func TestMetricsAndReadiness(t *testing.T) {
 				return regexp.MustCompile(`(?m)^foggara_` + line + `$`).MatchString(body)
 			})
 		}
+		for _, m := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(body, -1) {
+			all = append(all, m[1])
+		}
 		for _, m := range regexp.MustCompile(`# TYPE foggara_(\w+)`).FindAllStringSubmatch(body, -1) {
 			require.True(t, strings.Contains(manual, "`"+m[1]+"`"), "%s is not in the manual", m[1])
 			exported = append(exported, m[1])
 		}
 	}
 	require.Subset(t, exported, documentedMetrics(t, manual))
+
+	require.Subset(t, all, dashboardMetrics(t))
 
 	require.NoError(t, a.Close())
 	hosttest.Eventually(t, patience, "a lone node is not ready", func() bool {

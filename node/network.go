@@ -97,7 +97,7 @@ func parseNetwork(name string, data []byte) (*Network, error) {
 
 func (e validatorEntry) parse(v *values, path string) peerstore.Validator {
 	if e.Key == "" {
-		v.check(path, errors.New(`this validator has no key: add key = "scheme:hex", as foggara key show prints it`))
+		v.check(path, errors.New(`this validator has no key: add key = "scheme:hex" to list its public key`))
 	}
 	out := peerstore.Validator{Name: e.Name, Weight: e.Weight, Key: parseOne(v, path+".key", e.Key, peerstore.ParseKey)}
 	if e.Peer != "" {
@@ -117,7 +117,7 @@ func (e logEntry) parse(v *values, path string) cascade.LogConfig {
 		case *r.LSN > 0:
 			retired.LSN = uint64(*r.LSN)
 			if retired.Digest.UnmarshalText([]byte(strings.TrimSpace(r.Digest))) != nil {
-				v.check(path+".digest", errors.New("a retired writer needs digest, the log's digest at lsn: copy its 64 hex digits from foggara log status"))
+				v.check(path+".digest", errors.New("a retired writer needs digest, the log's digest at lsn: copy its 64 hex digits from the log's status"))
 			}
 		}
 		out.Retired = append(out.Retired, retired)

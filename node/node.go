@@ -13,12 +13,15 @@ import (
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/routing"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/secret"
 	"github.com/foggara/foggara/internal/tasks"
+	"github.com/foggara/foggara/node/internal/bans"
 	"github.com/foggara/foggara/node/internal/limits"
 	"github.com/foggara/foggara/node/internal/relay"
+	"github.com/foggara/foggara/node/internal/traffic"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/cascade"
@@ -59,6 +62,20 @@ type Node struct {
 	direct      *direct.Service
 	httpAddr    net.Addr
 
+	bans     *bans.List
+	keeper   *dial.Keeper
+	traffic  traffic.Counter
+	registry *prometheus.Registry // of the HTTP listener, or nil
+
+	// cfg, network and description stay as they were at the start. Use inForce
+	// for what Reload can change.
+	given         settings // what wins over config.toml
+	settings      *settings
+	reloaded      atomic.Pointer[inForce]
+	reloading     sync.Mutex // guards the next two
+	closing       bool
+	bootstrapping replaceable
+
 	warnings warnings
 
 	closers   []func() error // run last to first
@@ -78,7 +95,7 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	n := &Node{cfg: cfg}
+	n := &Node{cfg: cfg, given: givenSettings(cfg)}
 	if err := n.start(ctx); err != nil {
 		// A node that was interrupted keeps its key: its ID may have been handed out.
 		if n.failure = err; ctx.Err() != nil {
@@ -98,9 +115,9 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 // ID returns the node's peer ID.
 func (n *Node) ID() peer.ID { return n.home.id }
 
-// Network returns a copy of the network as it was at the start. Identity has the
-// current validator set.
-func (n *Node) Network() *Network { return n.network.clone() }
+// Network returns a copy of the network as it was at the start, or at the last
+// Reload. Identity has the current validator set.
+func (n *Node) Network() *Network { return n.inForce().network.clone() }
 
 // Joined reports whether New took the network from the peer at Config.Join. If
 // so, show its Fingerprint, since only that peer vouches for it. The node also took
@@ -136,6 +153,9 @@ func (n *Node) SetValidators(set []peerstore.Validator) error { return n.identit
 // the home. Further calls return the first one's result.
 func (n *Node) Close() error {
 	n.closeOnce.Do(func() {
+		n.reloading.Lock()
+		n.closing = true
+		n.reloading.Unlock()
 		var errs []error
 		for _, closePart := range slices.Backward(n.closers) {
 			errs = append(errs, closePart())

@@ -28,13 +28,20 @@ func (c *Config) relayPeers() (ids []peer.ID) {
 	return append(ids, c.Serve...)
 }
 
-// newRelay comes before the host, which a hidden node must never have without it.
-func (n *Node) newRelay() (err error) {
-	if n.cfg.hidden() && len(n.cfg.Serve) > 0 {
+func (n *Node) checkRelays(c *Config) error {
+	if c.hidden() && len(c.Serve) > 0 {
 		return errors.New("a node that has sentries cannot be one: remove sentries or serve")
 	}
-	if slices.Contains(n.cfg.relayPeers(), n.ID()) {
+	if slices.Contains(c.relayPeers(), n.ID()) {
 		return errors.New("a node cannot be its own sentry: remove its peer ID from sentries and serve")
+	}
+	return nil
+}
+
+// newRelay comes before the host, which a hidden node must never have without it.
+func (n *Node) newRelay() (err error) {
+	if err := n.checkRelays(&n.cfg); err != nil {
+		return err
 	}
 	if n.relay, err = relay.New(n.cfg.Sentries); err == nil {
 		n.relay.SetRules(n.cfg.Serve, !n.cfg.NoRelay)

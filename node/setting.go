@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,6 +21,7 @@ type setting struct {
 	fallback reflect.Value // the default
 	written  reflect.Type  // what the key decodes into: a pointer, nil if it is left out
 	read     func(v *values, written any)
+	show     func() string // see Setting.Value
 }
 
 // newSetting makes a setting that the file holds as a W. parse notes its mistakes in v.
@@ -27,7 +29,30 @@ func newSetting[W, T any](key string, field *T, fallback T, parse func(v *values
 	return setting{
 		key: key, field: reflect.ValueOf(field).Elem(), fallback: reflect.ValueOf(fallback), written: reflect.TypeFor[*W](),
 		read: func(v *values, written any) { *field = parse(v, *written.(*W)) },
+		show: func() string { return showValue(reflect.ValueOf(*field)) },
 	}
+}
+
+func showValue(value reflect.Value) string {
+	if d, ok := value.Interface().(time.Duration); ok {
+		return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+	}
+	if value.Kind() != reflect.Slice {
+		return fmt.Sprint(value)
+	}
+	if value.IsNil() {
+		return ""
+	}
+	var items []string
+	for _, item := range value.Seq2() {
+		items = append(items, strconv.Quote(fmt.Sprint(item)))
+	}
+	return "[" + strings.Join(items, ", ") + "]"
+}
+
+func (s setting) shownBy(show func() string) setting {
+	s.show = show
+	return s
 }
 
 func textSetting(key string, field *string, fallback string, parse func(string) (string, error)) setting {
@@ -41,7 +66,8 @@ func listSetting[T any](key string, field *[]T, parse func(string) (T, error)) s
 
 // boolSetting has a field that is true where the key differs from its default.
 func boolSetting(key string, field *bool, fallback bool) setting {
-	return newSetting(key, field, false, func(_ *values, b bool) bool { return b != fallback })
+	return newSetting(key, field, false, func(_ *values, b bool) bool { return b != fallback }).
+		shownBy(func() string { return strconv.FormatBool(*field != fallback) })
 }
 
 func countSetting(key string, field *int, fallback int, least, most int64) setting {
@@ -80,7 +106,7 @@ func sizeSetting[T int | int64 | uint64](key string, field *T, fallback T) setti
 			v.check(key, fmt.Errorf(`%s is only %d bytes: write at least %d, or add a unit as in "32MiB"`, key, n, minSize))
 		}
 		return T(n)
-	})
+	}).shownBy(func() string { return size.Format(uint64(*field)) })
 }
 
 // scalar is a value that may be written with quotes or without.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,11 +30,21 @@ const (
 	minLogTimeout = 2 * time.Second
 )
 
-// settings is what a config.toml says.
+// Where a setting came from, if not from config.toml.
+const (
+	sourceDefault     = "default"
+	sourceGiven       = "flag or program"
+	sourceEnvironment = "environment"
+)
+
+// settings is what a config.toml says, what a program gave, or one over the other.
 type settings struct {
 	Config
 	logging   Logging
 	tokenFile string
+
+	logs    bool              // whether the process takes its logging from here
+	sources map[string]string // by key, for those that are set
 }
 
 // table lists every key of config.toml with its field in s, its default and its
@@ -122,13 +133,18 @@ func (s *settings) checkTogether(v *values) {
 
 // over returns s with what it leaves zero taken from file, or else the default.
 func (s settings) over(file settings) *settings {
-	if !s.Control {
-		file.ControlTCP = "" // an embedded node opens no control port unasked
-	}
-	written := file.table()
+	written, given := file.table(), s.sources
+	s.sources = map[string]string{}
 	for i, own := range s.table() {
-		if own.field.IsZero() {
+		switch key := own.key; {
+		case strings.HasPrefix(key, "logging.") && !s.logs:
+		case !own.field.IsZero() || slices.Contains(s.IgnoreFile, key):
+			s.sources[key] = cmp.Or(given[key], sourceGiven)
+		case file.sources[key] == "", key == "control.listen" && !s.Control: // an embedded node opens no port unasked
+			s.sources[key] = sourceDefault
+		default:
 			own.field.Set(written[i].field)
+			s.sources[key] = configName
 		}
 	}
 	// A new table, since some defaults follow other settings.
@@ -138,6 +154,24 @@ func (s settings) over(file settings) *settings {
 		}
 	}
 	return &s
+}
+
+func (s *settings) list() (all []Setting) {
+	for _, entry := range s.table() {
+		if source := s.sources[entry.key]; source != "" {
+			all = append(all, Setting{entry.key, entry.show(), source})
+		}
+	}
+	return all
+}
+
+func checkKeys(keys []string) error {
+	for _, key := range keys {
+		if !slices.ContainsFunc(new(settings).table(), func(s setting) bool { return s.key == key }) {
+			return fmt.Errorf(`IgnoreFile has %q, which is no key of config.toml: write one such as "peers.dht"`, key)
+		}
+	}
+	return nil
 }
 
 // settings reads config.toml, which is optional.
@@ -153,7 +187,7 @@ func (h *Home) settings() (*settings, error) {
 }
 
 func parseSettings(name string, data []byte) (*settings, error) {
-	s := &settings{}
+	s := &settings{sources: map[string]string{}}
 	table := s.table()
 	raw := reflect.New(fileType(table, ""))
 	file, err := tomlfile.Decode(name, data, raw.Interface())
@@ -162,7 +196,9 @@ func parseSettings(name string, data []byte) (*settings, error) {
 	}
 	v := &values{file: file}
 	for _, entry := range table {
-		entry.readFrom(v, raw.Elem())
+		if entry.readFrom(v, raw.Elem()) {
+			s.sources[entry.key] = configName
+		}
 	}
 	s.checkTogether(v)
 	return s, v.err

@@ -6,9 +6,10 @@ import (
 	"fmt"
 
 	"github.com/foggara/foggara/internal/dial"
-	"github.com/foggara/foggara/internal/tomlfile"
+	"github.com/foggara/foggara/node/internal/bans"
 	"github.com/foggara/foggara/node/internal/control"
 	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/protocols/flow"
 	"github.com/foggara/foggara/protocols/heads"
 	"github.com/foggara/foggara/protocols/membership"
@@ -30,7 +31,7 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	n.policy = dial.NewPolicy()
-	n.policy.Expect(n.bootstrapAddrs(), remembered.Networks)
+	n.policy.Expect(n.inForce().bootstrapAddrs(), remembered.Networks)
 	if err := n.startHost(); err != nil {
 		return err
 	}
@@ -65,9 +66,13 @@ func (n *Node) openHome() error {
 	if err != nil {
 		return err
 	}
-	n.cfg = settings{Config: n.cfg}.over(*file).Config
-	if n.cfg.ControlTCP != "" && n.cfg.ControlToken == "" && file.tokenFile != "" {
-		if n.cfg.ControlToken, err = file.token(n.home.dir); err != nil {
+	n.settings = n.given.over(*file)
+	n.cfg = n.settings.Config
+	if n.bans, err = bans.Open(n.home.path(bansName)); err != nil {
+		return err
+	}
+	if n.cfg.ControlTCP != "" && n.cfg.ControlToken == "" && n.settings.tokenFile != "" {
+		if n.cfg.ControlToken, err = n.settings.token(n.home.dir); err != nil {
 			return err
 		}
 	}
@@ -76,7 +81,7 @@ func (n *Node) openHome() error {
 	case n.cfg.NodeKey != nil:
 		return n.home.useKey(n.cfg.NodeKey)
 	case n.home.key == nil && n.home.used():
-		return fmt.Errorf("%w in %s, which has been used before: restore %s, or run foggara init to become a new peer",
+		return fmt.Errorf("%w in %s, which has been used before: restore %s, or initialise the home to become a new peer",
 			ErrNoHome, n.home.dir, keyName)
 	}
 	return n.home.saveKey()
@@ -100,14 +105,12 @@ func (n *Node) lockHome() (err error) {
 
 // readNetwork leaves the network nil if it is to be fetched.
 func (n *Node) readNetwork() (err error) {
-	switch path := n.home.path(networkName); {
+	switch {
 	case n.cfg.Network != nil:
 		n.network = n.cfg.Network.clone()
 		n.description, err = n.network.Marshal()
 	case n.home.has(networkName):
-		if n.description, err = tomlfile.Read(path); err == nil {
-			n.network, err = parseNetwork(path, n.description)
-		}
+		n.network, n.description, err = n.home.readNetwork()
 	case len(n.cfg.joinAddrs()) > 0:
 		return nil
 	case n.home.dir == "":
@@ -139,6 +142,7 @@ func (n *Node) startProtocols(ctx context.Context) (err error) {
 	}
 	n.onClose(n.membership.Close)
 	n.onClose(n.relay.Close) // after the protocols have flushed through it
+	n.startProbe()
 
 	// One pacer, since lanes and logs share the uplink.
 	or(&n.cfg.Broadcast.Pacer, n.cfg.Cascade.Pacer)
@@ -186,7 +190,8 @@ func (n *Node) startControl() error {
 	}
 	server, err := control.Serve(control.Backend{
 		Host: n.host, Identity: n.identity, Membership: n.membership, Direct: n.direct, Gossip: n.gossip,
-		Broadcaster: n.broadcaster, Coded: n.coded, Heads: n.heads, Logs: n.logs, NetworkLogs: n.networkLogs(), Node: n,
+		Broadcaster: n.broadcaster, Coded: n.coded, Heads: n.heads, Logs: n.logs, Node: n,
+		Admin: adminService{n}, NetworkLogs: func() []cascade.LogConfig { return n.inForce().networkLogs() },
 	}, cfg)
 	if err != nil {
 		return err

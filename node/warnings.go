@@ -15,6 +15,7 @@ import (
 // peer that does not answer, a diverged log. A warning goes when its cause does.
 func (n *Node) Warnings() []string {
 	all := slices.Concat(n.identity.View().Warnings(), n.membership.Warnings(), n.relay.Warnings(), n.broadcaster.Warnings(), n.coded.Warnings(), n.warnings.list())
+	all = append(all, n.banWarnings()...)
 	for _, l := range n.logs.Logs() {
 		status := l.Status()
 		all = append(all, logProblem(status))

@@ -77,7 +77,7 @@ func (r *Registry) plan(in *arrival, prove bool) bool {
 	*in = arrival{card: c, binding: b}
 	switch {
 	case b != nil && b.Network != r.network:
-		in.refusal = &otherNetworkError{"binding", b.Network, r.network, "run foggara bind again"}
+		in.refusal = &otherNetworkError{"binding", b.Network, r.network, "bind again"}
 		// Checked once, and only if it explains why a member has no binding.
 		m := r.member(b.Validator)
 		in.checkBinding = m != nil && m.otherNetwork == "" && r.bindings[m.Key] == nil

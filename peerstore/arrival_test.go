@@ -17,7 +17,7 @@ func TestABindingForAnotherNetworkOnlyGivesAReason(t *testing.T) {
 	require.Equal(t, "no binding known", r.Entries(epoch)[0].Reason)
 
 	_, _, err := r.AddCard(p.card(1, b))
-	require.EqualError(t, err, `binding is for network "main", this node is on "test": run foggara bind again`)
+	require.EqualError(t, err, `binding is for network "main", this node is on "test": bind again`)
 	require.Contains(t, r.Entries(epoch)[0].Reason, `another network, "main"`)
 	require.Zero(t, r.HighestSerial(v.Key()))
 }

@@ -125,7 +125,7 @@ func (r *Registry) resolve(m *member, now time.Time) Entry {
 	case !e.Pinned && !e.Claimed:
 		e.State, e.Reason = Invalid, fmt.Sprintf("bound to %s, and no card of that peer claims the key", e.Peer)
 	case !e.Claimed:
-		e.State, e.Reason = Unverified, "pinned to a peer that has not claimed the key: run foggara bind --pinned there"
+		e.State, e.Reason = Unverified, "pinned to a peer that has not claimed the key: claim the pin there"
 	case e.Peer == m.verified || e.Peer == r.self:
 		e.State = Verified
 	default:
@@ -146,13 +146,13 @@ func (r *Registry) checkClaim(key Key, now time.Time) (expiry time.Time, err err
 	}
 	switch b := r.bindings[key]; {
 	case b == nil:
-		return expiry, fmt.Errorf("%w: the validator set does not pin %s to this node: add the pin, or run foggara bind --key", ErrNoBinding, key.Short())
+		return expiry, fmt.Errorf("%w: the validator set does not pin %s to this node: add the pin, or bind with the key", ErrNoBinding, key.Short())
 	case b.IsRevocation():
-		return expiry, fmt.Errorf("%w: %s speaks through no node: run foggara bind to use this one again", ErrRevoked, key.Short())
+		return expiry, fmt.Errorf("%w: %s speaks through no node: bind again to use this one again", ErrRevoked, key.Short())
 	case b.Peer != r.self:
-		return expiry, fmt.Errorf("%w: %s has a newer binding to %s: stop this node, or run foggara bind to move the key back", ErrDisplaced, key.Short(), b.Peer)
+		return expiry, fmt.Errorf("%w: %s has a newer binding to %s: stop this node, or bind again to move the key back", ErrDisplaced, key.Short(), b.Peer)
 	case b.expired(now):
-		return b.Expiry, fmt.Errorf("%w at %s: run foggara bind to renew it", ErrExpired, formatTime(b.Expiry))
+		return b.Expiry, fmt.Errorf("%w at %s: bind again to renew it", ErrExpired, formatTime(b.Expiry))
 	default:
 		return b.Expiry, nil
 	}

@@ -25,7 +25,7 @@ func Resolve(set []Validator, keyOrName string) (Key, error) {
 			continue
 		}
 		if !key.IsZero() {
-			return Key{}, fmt.Errorf("%w %.80q: give the key, from foggara validators --json", ErrAmbiguousName, keyOrName)
+			return Key{}, fmt.Errorf("%w %.80q: give the whole key", ErrAmbiguousName, keyOrName)
 		}
 		key = v.Key
 	}
@@ -35,5 +35,5 @@ func Resolve(set []Validator, keyOrName string) (Key, error) {
 	case strings.Contains(keyOrName, ":"):
 		return Key{}, err
 	}
-	return Key{}, fmt.Errorf("%w %.80q: give a key as scheme:hex, or a name that foggara validators lists", ErrUnknownName, keyOrName)
+	return Key{}, fmt.Errorf("%w %.80q: give a key as scheme:hex, or a name from the set", ErrUnknownName, keyOrName)
 }

@@ -49,10 +49,10 @@ func (s *Store) SetBinding(b *Binding) error {
 		return err
 	}
 	if b.Network != s.Network() {
-		return &otherNetworkError{"binding", b.Network, s.Network(), "run foggara bind again"}
+		return &otherNetworkError{"binding", b.Network, s.Network(), "bind again"}
 	}
 	if !b.IsRevocation() && b.Peer != s.ID() {
-		return fmt.Errorf("%w: it names %s, and this node is %s: run foggara bind on this node", ErrOtherPeer, b.Peer, s.ID())
+		return fmt.Errorf("%w: it names %s, and this node is %s: bind this node", ErrOtherPeer, b.Peer, s.ID())
 	}
 	if err := in.binding.verify(); err != nil {
 		return err

@@ -180,6 +180,30 @@ func (s *Store) SetValidators(set []Validator) error {
 	})
 }
 
+// SetConfigured replaces Config.Validators, as a restart with another set would:
+// it comes into force unless one given to SetValidators is.
+func (s *Store) SetConfigured(set []Validator) error {
+	if err := CheckValidators(set); err != nil {
+		return err
+	}
+	return s.update(func(now time.Time) error {
+		hash := hashSet(set)
+		if hash == s.configured {
+			return nil
+		}
+		if s.replaced == nil {
+			if err := s.reg.SetValidators(set, now); err != nil {
+				return err
+			}
+		} else if hashSet(s.replaced.set) == hash {
+			s.replaced = nil
+		}
+		s.configured, s.dirty = hash, true
+		s.membersChanged()
+		return nil
+	})
+}
+
 // Validators returns the set in force as it was given, without the keys in grace.
 func (s *Store) Validators() []Validator {
 	s.mu.Lock()

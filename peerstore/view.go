@@ -17,7 +17,7 @@ const (
 
 const emptiedWarning = "the validator set was replaced by an empty one, so this node peers with no validator: set the validators again"
 
-var errNoClaim = fmt.Errorf("%w: this node claims no validator key: run foggara bind", ErrNoBinding)
+var errNoClaim = fmt.Errorf("%w: this node claims no validator key: bind this node", ErrNoBinding)
 
 // Self is this node's own status as a validator.
 type Self struct {
@@ -118,7 +118,7 @@ func (s *Store) warnings(v *View, now time.Time) (out []string) {
 		out = append(out, fmt.Sprintf("this node's key %s is not in the validator set", v.self.Key.Short()))
 	}
 	if soon(v.self.Expiry) {
-		out = append(out, fmt.Sprintf("this node's binding expires at %s: run foggara bind to renew it", formatTime(v.self.Expiry)))
+		out = append(out, fmt.Sprintf("this node's binding expires at %s: bind again to renew it", formatTime(v.self.Expiry)))
 	}
 	var first Entry
 	expiring := 0
@@ -136,7 +136,7 @@ func (s *Store) warnings(v *View, now time.Time) (out []string) {
 		out = append(out, "another node signed a card with this node's key: a duplicate runs from a copy of this home, unless the home was restored and the clock set back")
 	}
 	if s.replaced != nil && s.replaced.base != s.configured {
-		out = append(out, "the configured validator set has changed, but one set at run time is in force: run foggara validators set with the one you want")
+		out = append(out, "the configured validator set has changed, but one set at run time is in force: set the one you want")
 	}
 	if s.replaced != nil && len(s.replaced.set) == 0 {
 		out = append(out, emptiedWarning)

@@ -175,7 +175,7 @@ func (m *Member) readHome(home *node.Home) (err error) {
 	// Homes for other machines would have the nodes dial those machines.
 	i := slices.IndexFunc(listen, func(a multiaddr.Multiaddr) bool { return loopbackQUIC.MatchString(a.String()) })
 	if i < 0 {
-		return fmt.Errorf("%s has no QUIC port on 127.0.0.1, as if written for another host: start it there with foggara run, or name another directory", m.home)
+		return fmt.Errorf("%s has no QUIC port on 127.0.0.1, as if written for another host: start the node there, or name another directory", m.home)
 	}
 	m.listen = listen[i]
 	return nil

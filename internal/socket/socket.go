@@ -95,7 +95,7 @@ func removeStale(home string) error {
 	conn, err := Dial(context.Background(), home)
 	if err == nil {
 		_ = conn.Close()
-		return fmt.Errorf("%w in %s: stop it, or name another home with --home", ErrInUse, home)
+		return fmt.Errorf("%w in %s: stop it, or use another home", ErrInUse, home)
 	}
 	if !errors.Is(err, ErrNotRunning) {
 		return err

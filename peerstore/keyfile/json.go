@@ -37,7 +37,7 @@ func parseJSON(data []byte) (*contents, error) {
 	case keytext.Get(file, "identity") != nil:
 		return parseKubo(file)
 	case keytext.Get(file, "validators") != nil:
-		return nil, malformed("it is a validator set, which foggara validators set reads")
+		return nil, malformed("it is a validator set, and not a key")
 	case private != nil || public != nil:
 		return parseHalves(private, public)
 	}

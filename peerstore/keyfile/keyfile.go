@@ -34,11 +34,11 @@ var (
 	ErrFormat = errors.New("not a usable key file")
 	// ErrEncrypted is returned for a key that is under a passphrase.
 	ErrEncrypted = errors.New("the key is encrypted, and Foggara asks for no passphrase: " +
-		"sign offline with the key's own tool (see foggara bind request --help)")
+		"sign offline with the key's own tool")
 	// ErrMismatch is returned when a file's public key is not that of its private key.
 	ErrMismatch = errors.New("the public and private halves do not match: restore the file from a backup")
 	// ErrNeedScheme is returned for a bare secret that does not show its scheme.
-	ErrNeedScheme = errors.New("a bare 32-byte secret does not show its scheme: name it with --scheme")
+	ErrNeedScheme = errors.New("a bare 32-byte secret does not show its scheme: name the scheme")
 	// ErrPublicOnly is returned when a private key is needed and the file has none.
 	ErrPublicOnly = errors.New("the file holds only a public key")
 
@@ -75,7 +75,7 @@ func Parse(data []byte, scheme string) (*File, error) {
 		return nil, err
 	}
 	if scheme != "" && scheme != file.Key.Scheme() {
-		return nil, fmt.Errorf("the key's scheme is %s, not %.40q: leave out --scheme", file.Key.Scheme(), scheme)
+		return nil, fmt.Errorf("the key's scheme is %s, not %.40q: leave the scheme out", file.Key.Scheme(), scheme)
 	}
 	return file, nil
 }

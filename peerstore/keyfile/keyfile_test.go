@@ -188,7 +188,7 @@ func TestBadFilesAreRefusedWithTheirCause(t *testing.T) {
 		{file: string(libp2p(1, pair(ed, ed))[:32]), scheme: "ed25519", is: keyfile.ErrFormat},
 		{file: `{"Identity":{"PeerID":"x"}}`, is: keyfile.ErrFormat, says: "ipfs config show"},
 		{file: comet(typed("tendermint/PubKeySecp256k1eth", secp2.Key().Bytes()), typed("tendermint/PrivKeySecp256k1eth", secp.Secret())), is: keyfile.ErrMismatch},
-		{file: seed, is: keyfile.ErrNeedScheme, says: "--scheme"},
+		{file: seed, is: keyfile.ErrNeedScheme, says: "name the scheme"},
 		{file: seed, scheme: "sr25519", is: peerstore.ErrUnknownScheme},
 		{file: seed[1:], scheme: "ed25519", is: keyfile.ErrFormat},
 		{file: seed[2:], scheme: "ed25519", is: keyfile.ErrFormat, says: "31 bytes"},

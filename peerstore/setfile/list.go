@@ -129,7 +129,7 @@ func chooseKeys(rows []row, entries []entry) error {
 	for i, r := range rows {
 		keys := slices.DeleteFunc(r.candidates, func(c candidate) bool { return !used[c.encoding] })
 		if len(keys) != 1 {
-			return malformed("line %d is a key both as base64 and as base58: give --scheme, or write it as scheme:hex", r.number)
+			return malformed("line %d is a key both as base64 and as base58: name the scheme, or write it as scheme:hex", r.number)
 		}
 		if first, ok := lines[keys[0].key]; ok {
 			return fmt.Errorf("%w: lines %d and %d have the same key: remove one", peerstore.ErrInvalidSet, first, r.number)
@@ -146,10 +146,10 @@ func (c *contents) checkLone(lone candidate, scheme string) error {
 		return nil
 	}
 	if _, err := curve.NewEdwardsPoint().SetCompressedY((*curve.CompressedEdwardsY)(lone.key.Bytes())); err != nil {
-		return malformed("its one value is no Ed25519 public key, and may be a secret: list the key that foggara key show prints for it")
+		return malformed("its one value is no Ed25519 public key, and may be a secret: list its public key")
 	}
 	if scheme == "" {
-		c.warnings = append(c.warnings, "the file is one bare value, as a secret key file is, and a set is served to anybody: if it is public, write ed25519:HEX or give --scheme")
+		c.warnings = append(c.warnings, "the file is one bare value, as a secret key file is, and a set is served to anybody: if it is public, write ed25519:HEX or name the scheme")
 	}
 	return nil
 }

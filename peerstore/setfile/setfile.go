@@ -45,7 +45,7 @@ var (
 	// ErrPartial is returned for a reply that lacks some of its pages.
 	ErrPartial = errors.New("the reply is not the whole validator set")
 
-	errKeyFile = malformed("it is a key file: list the key that foggara key show prints for it")
+	errKeyFile = malformed("it is a key file: list its public key")
 	errTooMany = fmt.Errorf("%w: it has more than %d validators", peerstore.ErrInvalidSet, peerstore.MaxValidators)
 )
 

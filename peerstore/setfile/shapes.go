@@ -115,7 +115,7 @@ func parsePin(s string) (peer.ID, error) {
 	}
 	id, err := peer.Decode(s[:min(len(s), 256)]) // base58 takes quadratic time
 	if err != nil {
-		return "", errors.New("its peer is not a peer ID: copy the one that foggara id prints")
+		return "", errors.New("its peer is not a peer ID: copy the node's ID")
 	}
 	return id, nil
 }

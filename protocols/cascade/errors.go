@@ -47,7 +47,7 @@ var (
 	ErrClosed = errors.New("the log service is closed, or the log was removed")
 )
 
-const resyncRemedy = "resync the log (foggara log resync)"
+const resyncRemedy = "resync the log"
 
 // oneLine makes text that a peer or the application had a hand in fit for a status.
 func oneLine(s string) string { return text.Clean(fmt.Sprintf("%.500s", s)) }

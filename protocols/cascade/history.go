@@ -235,7 +235,7 @@ func (h history) mayAppend(positioned bool) error {
 	case h.fork != nil:
 		return fmt.Errorf("%w; also, %w", h.errDiverged(), ErrNotWriter)
 	case h.role() == RoleWriter && h.cfg.Shared && !positioned:
-		return fmt.Errorf("log %q: %w: give each record's LSN (AppendAt, or --at)", h.cfg.Name, ErrShared)
+		return fmt.Errorf("log %q: %w: give each record's LSN with AppendAt", h.cfg.Name, ErrShared)
 	case h.role() == RoleWriter:
 		return nil
 	case h.cfg.active(h.self) && (h.cfg.Shared || h.cfg.owner(term) == h.self):

@@ -121,6 +121,21 @@ func (l *Log) Configure(cfg LogConfig) error {
 	return l.configure(cfg.clone(), false)
 }
 
+// CheckConfig returns the error with which [Service.Open] would refuse cfg for
+// this log, and changes nothing.
+func (l *Log) CheckConfig(cfg LogConfig) error {
+	if err := cfg.Check(); err != nil {
+		return err
+	}
+	return l.write(context.Background(), func(was history) error {
+		next := was
+		if err := next.configure(cfg.clone(), true, l.dir); err != nil {
+			return err
+		}
+		return l.checkRetirements(was, next.cfg)
+	})
+}
+
 func (l *Log) configure(cfg LogConfig, merge bool) error {
 	err := l.write(context.Background(), func(was history) error {
 		next := was

@@ -26,6 +26,14 @@ type description struct {
 	framed []byte
 }
 
+// SetDescription replaces Config.Description, with a text of at most MaxDescriptionSize.
+func (s *Service) SetDescription(text []byte) {
+	d := &s.description
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.text, d.framed = slices.Clone(text), nil
+}
+
 func (d *description) with(set []peerstore.Validator) ([]byte, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

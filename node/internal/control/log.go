@@ -68,7 +68,7 @@ func (s logService) knownLog(name string) (cascade.LogConfig, bool) {
 	if l, err := s.Logs.Log(name); err == nil {
 		return l.Config(), true
 	}
-	for _, cfg := range s.NetworkLogs {
+	for _, cfg := range s.NetworkLogs() {
 		if cfg.Name == name {
 			return cfg, true
 		}

@@ -59,8 +59,9 @@ type Backend struct {
 	Heads       *heads.Service
 	Gossip      *gossip.Service
 	Logs        *cascade.Service
-	// NetworkLogs are the logs of network.toml, followed or not.
-	NetworkLogs []cascade.LogConfig
+	Admin       foggarav1connect.AdminServiceHandler
+	// NetworkLogs returns the logs of network.toml, followed or not.
+	NetworkLogs func() []cascade.LogConfig
 	// Node does what involves more than one protocol, or the home directory.
 	Node interface {
 		Addrs() []multiaddr.Multiaddr
@@ -101,7 +102,10 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	mux := http.NewServeMux()
+	mux := &services{}
+	if b.Admin != nil {
+		mux.Handle(foggarav1connect.NewAdminServiceHandler(b.Admin, opts))
+	}
 	mux.Handle(foggarav1connect.NewNodeServiceHandler(nodeService{b}, opts))
 	mux.Handle(foggarav1connect.NewValidatorsServiceHandler(&validatorsService{Backend: b}, opts))
 	mux.Handle(foggarav1connect.NewMessagesServiceHandler(messagesService{b, s.tasks}, opts))
@@ -117,6 +121,7 @@ func Serve(b Backend, cfg Config) (*Server, error) {
 	mux.Handle(foggarav1connect.NewLogAdminServiceHandler(logAdminService{logService{b}}, opts))
 	mux.Handle(foggarav1connect.NewSnapshotServiceHandler(snapshotService{logService{b}}, opts))
 
+	mux.addStandard(opts)
 	if err := s.listen(cfg, s.track(mux)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/node/internal/control"
 	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/cascade"
 )
 
 const token = "a-token-for-these-tests"
@@ -33,6 +34,7 @@ type sidecar struct {
 	key      string
 	server   *control.Server
 	home     string
+	client   *http.Client
 	messages foggarav1connect.MessagesServiceClient
 	channels foggarav1connect.ChannelsServiceClient
 	logs     foggarav1connect.LogServiceClient
@@ -75,6 +77,7 @@ func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 	s.server, err = control.Serve(control.Backend{
 		Host: n.Host(), Identity: n.Identity(), Membership: n.Membership(),
 		Broadcaster: n.Broadcaster(), Coded: n.Coded(), Direct: n.Direct(), Heads: n.Heads(), Logs: n.Logs(), Node: n,
+		NetworkLogs: func() []cascade.LogConfig { return nil },
 	}, control.Config{Home: s.home, TCP: "127.0.0.1:0", Token: token})
 	require.NoError(t, err)
 
@@ -87,6 +90,7 @@ func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 		require.NoError(t, s.server.Close())
 	})
 	client := &http.Client{Transport: transport}
+	s.client = client
 	s.messages = foggarav1connect.NewMessagesServiceClient(client, "http://foggara", connect.WithGRPC())
 	s.direct = foggarav1connect.NewDirectServiceClient(client, "http://foggara", connect.WithGRPC())
 	s.channels = foggarav1connect.NewChannelsServiceClient(client, "http://foggara", connect.WithGRPC())
@@ -97,7 +101,12 @@ func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 // post makes a JSON call over TCP and HTTP/1.1.
 func (s *sidecar) post(t *testing.T, authorization, call, body string) (int, string) {
 	t.Helper()
-	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+s.server.TCPAddr().String()+"/foggara.v1."+call, strings.NewReader(body))
+	return s.postTo(t, authorization, "foggara.v1."+call, body)
+}
+
+func (s *sidecar) postTo(t *testing.T, authorization, path, body string) (int, string) {
+	t.Helper()
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+s.server.TCPAddr().String()+"/"+path, strings.NewReader(body))
 	require.NoError(t, err)
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("Authorization", authorization)

@@ -33,6 +33,8 @@ type Manager struct {
 
 	maxStrangers int
 	trusted      atomic.Pointer[map[peer.ID]struct{}]
+	fixed        atomic.Pointer[[]peer.ID]
+	fixedChanged chan struct{}
 	held         atomic.Pointer[chan struct{}]
 	handshakes   handshakes
 	streams      streamCounts
@@ -45,7 +47,8 @@ type Stats struct{ RefusedHandshakes, RefusedStreams, Evicted uint64 }
 
 // New returns a Manager under which Evict leaves maxStrangers untrusted peers.
 func New(maxStrangers int) (*Manager, error) {
-	m := &Manager{maxStrangers: maxStrangers}
+	m := &Manager{maxStrangers: maxStrangers, fixedChanged: make(chan struct{}, 1)}
+	m.fixed.Store(new([]peer.ID))
 	m.handshakes.used, m.streams.open = map[place]int{}, map[use]int{}
 	var err error
 	if m.handshakes.rates, err = newRates(); err != nil {

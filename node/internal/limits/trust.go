@@ -30,15 +30,20 @@ const (
 type trust struct {
 	limits *Manager
 	host   host.Host
-	fixed  []peer.ID // trusted whatever the set is
 	// peers are those trusted now, each with the address that it last came from.
 	peers map[peer.ID][]multiaddr.Multiaddr
 }
 
+// SetFixed replaces the peers that Trust trusts whatever the set is.
+func (m *Manager) SetFixed(ids []peer.ID) {
+	m.fixed.Store(&ids)
+	wait.Signal(m.fixedChanged)
+}
+
 // Trust trusts the store's validators and the fixed peers. The task that it
 // returns follows changes to the set, and evicts strangers past the limit.
-func (m *Manager) Trust(h host.Host, store *peerstore.Store, fixed []peer.ID) func(context.Context) {
-	t := &trust{limits: m, host: h, fixed: fixed}
+func (m *Manager) Trust(h host.Host, store *peerstore.Store) func(context.Context) {
+	t := &trust{limits: m, host: h}
 	var moved atomic.Bool // a trusted peer has connected, perhaps from a new address
 	connected := dial.OnConnect(h, func(c network.Conn) {
 		if m.Trusted(c.RemotePeer()) {
@@ -54,6 +59,8 @@ func (m *Manager) Trust(h host.Host, store *peerstore.Store, fixed []peer.ID) fu
 				return
 			case <-view.Changed():
 			case <-connected:
+			case <-m.fixedChanged:
+				moved.Store(true)
 			}
 			if now := store.View(); moved.Swap(false) || now != view {
 				view = now
@@ -67,8 +74,8 @@ func (m *Manager) Trust(h host.Host, store *peerstore.Store, fixed []peer.ID) fu
 
 func (t *trust) update(view *peerstore.View) {
 	h, entries := t.host, view.Entries()
-	now := make(map[peer.ID][]multiaddr.Multiaddr, len(entries)+len(t.fixed))
-	for _, id := range t.fixed {
+	now := make(map[peer.ID][]multiaddr.Multiaddr, len(entries))
+	for _, id := range *t.limits.fixed.Load() {
 		now[id] = nil
 	}
 	for _, e := range entries {

@@ -3,8 +3,11 @@
 package machine
 
 import (
+	"cmp"
 	"errors"
 	"os"
+	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -19,4 +22,23 @@ func OpenFiles() (open, limit uint64) {
 		return rlimit.Cur, rlimit.Cur
 	}
 	return uint64(len(files)), rlimit.Cur
+}
+
+// FreeDisk returns the bytes that the process may still write at path, and the disk's size.
+func FreeDisk(path string) (free, size uint64) {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(path, &disk) != nil {
+		return 0, 0
+	}
+	return disk.Bavail * uint64(disk.Bsize), disk.Blocks * uint64(disk.Bsize)
+}
+
+// UDPBuffer returns the largest buffer that a UDP socket may have in both directions.
+func UDPBuffer() (most uint64) {
+	for _, name := range []string{"rmem_max", "wmem_max"} {
+		data, _ := os.ReadFile("/proc/sys/net/core/" + name)
+		size, _ := strconv.ParseUint(strings.TrimSpace(string(data)), 10, 64)
+		most = min(cmp.Or(most, size), size)
+	}
+	return most
 }

@@ -3,3 +3,7 @@
 package machine
 
 func OpenFiles() (open, limit uint64) { return 0, 0 }
+
+func FreeDisk(string) (free, size uint64) { return 0, 0 }
+
+func UDPBuffer() uint64 { return 0 }

@@ -8,7 +8,6 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/foggara/foggara/internal/dial"
-	"github.com/foggara/foggara/node"
 )
 
 // explain turns an error into the line that the user sees: the daemon's own
@@ -19,9 +18,6 @@ func explain(err error) string {
 		line = strings.Replace(line, rpc.Error(), explainCall(rpc), 1)
 	} else if errors.Is(err, context.Canceled) {
 		line = strings.Replace(line, context.Canceled.Error(), "interrupted", 1)
-	}
-	if errors.Is(err, node.ErrIncomplete) {
-		line += ", or go on without it after foggara init --accept-missing"
 	}
 	line = secretRemedy(err, line)
 	return dial.WithRemedy(strings.ReplaceAll(strings.TrimSpace(line), "\n", "; "))

@@ -46,10 +46,10 @@ func newLogJSON(s *foggarav1.LogStatus) logJSON {
 		slots[i] = slotJSON{slot.PeerId, slot.Applied, slot.Confirmed, slot.Connected, slot.Lapsed}
 	}
 	return logJSON{
-		Name: s.Name, Role: s.Role, State: s.State, Reason: s.Reason, Current: s.Current, Term: s.Term,
+		Name: s.Name, Role: s.Role, State: s.State, Reason: withCommand(s.Reason), Current: s.Current, Term: s.Term,
 		First: s.First, Applied: s.Applied, Confirmed: s.Confirmed, Head: s.Head, Missed: s.Missed, Snapshot: s.Snapshot,
 		Digest: s.Digest, Bytes: s.Bytes, Shared: s.Shared, Writers: nonNil(s.Writers),
-		Feeder: s.Feeder, Path: nonNil(s.Path), Slots: slots, Warnings: nonNil(s.Warnings),
+		Feeder: s.Feeder, Path: nonNil(s.Path), Slots: slots, Warnings: nonNil(withCommands(s.Warnings)),
 	}
 }
 
@@ -106,7 +106,7 @@ func logRows(s *foggarav1.LogStatus) [][]string {
 		name += " (shared)"
 	}
 	if s.Reason != "" {
-		state += ": " + s.Reason
+		state += ": " + withCommand(s.Reason)
 	}
 	rows := [][]string{
 		row("Log", name), row("Role", s.Role), row("State", state), row("Term", s.Term),
@@ -131,5 +131,5 @@ func logRows(s *foggarav1.LogStatus) [][]string {
 	}
 	rows = append(rows, labelled("Writers", s.Writers)...)
 	rows = append(rows, labelled("Slots", slots)...)
-	return append(rows, labelled("Warnings", s.Warnings)...)
+	return append(rows, labelled("Warnings", withCommands(s.Warnings))...)
 }

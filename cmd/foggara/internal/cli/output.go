@@ -28,7 +28,7 @@ func (a *app) printf(value any, format string, args ...any) error {
 
 // notef writes one line of progress or advice to stderr.
 func (a *app) notef(format string, args ...any) {
-	_, _ = fmt.Fprintln(a.stderr, text.Clean(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(a.stderr, withCommand(text.Clean(fmt.Sprintf(format, args...))))
 }
 
 func writeJSON(w io.Writer, value any) error {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"os"
 	"os/signal"
 	"slices"
 	"syscall"
@@ -21,7 +22,7 @@ func newRunCommand(a *app) *cobra.Command {
 		Use:   "run",
 		Short: "Run the node",
 		Long: `Run the node until SIGINT or SIGTERM, and print its multiaddrs. It creates the
-home directory if needed.
+home directory if needed. SIGHUP is "foggara reload".
 
 The node needs a network: a network.toml in its home, or --join with the
 multiaddr of any member. It then takes that member's network.toml, prints its
@@ -43,8 +44,8 @@ fingerprint and saves it. It never replaces one that it has.`,
 			if cfg.JoinAlso, err = parseAddrs("--join", join, node.ParsePeerAddr); err != nil {
 				return err
 			}
-			// A validator must not die because the reader of its log has, or rotates it.
-			signal.Ignore(syscall.SIGPIPE, syscall.SIGHUP)
+			// A validator must not die because the reader of its log has.
+			signal.Ignore(syscall.SIGPIPE)
 			if err := node.SetupLogging(cfg.Home, logFlags); err != nil {
 				return err
 			}
@@ -60,6 +61,8 @@ fingerprint and saves it. It never replaces one that it has.`,
 }
 
 func (a *app) runNode(ctx context.Context, cfg node.Config) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP) // never undone, or one could kill the node as it stops
 	n, err := node.New(ctx, cfg)
 	if err != nil {
 		if ctx.Err() != nil {
@@ -70,8 +73,14 @@ func (a *app) runNode(ctx context.Context, cfg node.Config) error {
 	}
 	// Output that nobody reads, or that cannot be written, must not stop the node.
 	go func() { _ = a.printStart(n) }()
-	<-ctx.Done()
-	return n.Close()
+	for {
+		select {
+		case <-hangups:
+			_, _ = n.Reload() // it logs the outcome
+		case <-ctx.Done():
+			return n.Close()
+		}
+	}
 }
 
 func (a *app) printStart(n *node.Node) error {

@@ -39,6 +39,7 @@ command, so a script can use it to wait for the start.`,
 }
 
 func (a *app) printStatus(s *foggarav1.StatusResponse) error {
+	s.Warnings = withCommands(s.Warnings)
 	validator := cmp.Or(s.Validator, "none")
 	if s.ValidatorName != "" {
 		validator += " (" + s.ValidatorName + ")"
@@ -89,7 +90,7 @@ func newPeersCommand(a *app) *cobra.Command {
 		Inbound   bool   `json:"inbound"`
 		Path      string `json:"path"`
 	}
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "peers",
 		Short:   "List the connected nodes of this network",
 		Example: "  foggara peers --json",
@@ -111,6 +112,8 @@ func newPeersCommand(a *app) *cobra.Command {
 			return a.print(map[string]any{"peers": peers}, rows...)
 		},
 	}
+	cmd.AddCommand(newDisconnectCommand(a), newBanCommand(a), newUnbanCommand(a), newBansCommand(a))
+	return cmd
 }
 
 func newConnectCommand(a *app) *cobra.Command {

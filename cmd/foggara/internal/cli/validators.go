@@ -74,6 +74,7 @@ func (a *app) printValidators(list []*foggarav1.ValidatorStatus) error {
 	validators := []validatorJSON{}
 	rows := [][]string{row("NAME", "KEY", "PEER ID", "STATE", "RTT", "PATH", "NOTE")}
 	for _, v := range list {
+		v.Reason = withCommand(v.Reason)
 		validators = append(validators, validatorJSON{v.Key, v.Name, v.PeerId, v.State, v.Reason, v.Pinned, v.Leaving, v.Expiry, v.RttMs, v.Weight, v.Path})
 		rtt := "-"
 		if v.RttMs > 0 {
