@@ -22,7 +22,7 @@ func (s logAdminService) Remove(ctx context.Context, req *connect.Request[foggar
 	if err != nil {
 		return nil, err
 	}
-	listed := slices.ContainsFunc(s.logs.NetworkLogs, func(cfg cascade.LogConfig) bool { return cfg.Name == name })
+	listed := slices.ContainsFunc(s.logs.NetworkLogs(), func(cfg cascade.LogConfig) bool { return cfg.Name == name })
 	return connect.NewResponse(&foggarav1.LogRemoveResponse{Unreleased: peerStrings(unreleased), Listed: listed}), nil
 }
 
