@@ -110,7 +110,7 @@ func simulate(t *testing.T, test func(*testing.T, *cluster)) {
 	})
 }
 
-func (n node) listen(t *testing.T, name string, opts ...Option) net.Listener {
+func (n node) listen(t testing.TB, name string, opts ...Option) net.Listener {
 	l, err := n.Listen(name, opts...)
 	require.NoError(t, err)
 	return l
