@@ -14,6 +14,7 @@ import (
 
 	"github.com/foggara/foggara/internal/secret"
 	"github.com/foggara/foggara/internal/simlink"
+	"github.com/foggara/foggara/protocols/gossip"
 )
 
 func TestOnlyThoseWithTheSecretJoinOrConnect(t *testing.T) {
@@ -141,4 +142,35 @@ func TestASecretPrintsAsItsID(t *testing.T) {
 	}
 	_, err := New(t.Context(), Config{Network: &Network{Name: "test"}, Secrets: []Secret{{}}})
 	require.ErrorContains(t, err, "zeros")
+}
+
+func TestHiddenValidatorsProveTheSecretToEachOtherAndGossip(t *testing.T) {
+	simulate(t, 2, func(t *testing.T, w *world) {
+		ours, theirs := NewSecret(), NewSecret()
+		first, second, other := w.validator(0), w.validator(1), w.machine(2)
+		first.Secrets, second.Secrets, other.Secrets = []Secret{ours}, []Secret{ours}, []Secret{theirs}
+		sentries := append(w.hide(&first, 10), w.hide(&second, 11)...)
+		w.bootstrapFrom(sentries[0])
+		for _, cfg := range sentries {
+			cfg.Secrets = []Secret{ours, theirs}
+			start(t, cfg)
+		}
+		a, b, stranger := start(t, first), start(t, second), start(t, other)
+		awaitMesh(t, 30*time.Second, a, b)
+		vote(t, a, b)
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		sub, err := b.Gossip().Subscribe("tx")
+		require.NoError(t, err)
+		_, err = a.Gossip().Publish(ctx, "tx", []byte("pay"))
+		require.NoError(t, err)
+		m, err := sub.Next(ctx)
+		require.NoError(t, err)
+		require.Equal(t, gossip.Message{From: a.ID(), Payload: []byte("pay")}, m)
+
+		// That the sentry admits a peer does not get it past the validator.
+		require.ErrorIs(t, stranger.Connect(ctx, a.Addrs()[0]), secret.ErrWrong)
+		require.Empty(t, a.Host().Network().ConnsToPeer(stranger.ID()))
+	})
 }
