@@ -29,11 +29,12 @@ func (n *Node) inForce() *inForce {
 	if reloaded := n.reloaded.Load(); reloaded != nil {
 		return reloaded
 	}
-	return &inForce{n.settings, n.network, n.description}
+	return &inForce{settings: n.settings, network: n.network, description: n.description}
 }
 
 // Reloaded is what Reload found changed, by key. Those of network.toml are
-// "network.bootstrap", "network.validators" and "network.logs".
+// "network.bootstrap", "network.validators" and "network.logs", and that of a
+// private network's secrets is "secret".
 type Reloaded struct {
 	Applied, NeedsRestart []string
 	// Notes has a line for each value in a file that something else overrides.
@@ -41,8 +42,8 @@ type Reloaded struct {
 }
 
 // Reload reads the home's config.toml and network.toml again, and applies the
-// validator set, bootstrap peers, logs and their writers, trusted peers, sentries
-// and the log level. What Config gave still wins, and so does a validator set
+// validator set, bootstrap peers, logs and their writers, trusted peers, sentries,
+// secrets and the log level. What Config gave still wins, and so does a validator set
 // given at run time. A log that is no longer listed stays open.
 //
 // A mistake in either file changes nothing, and is a warning until a Reload works.
@@ -56,8 +57,12 @@ func (n *Node) Reload() (Reloaded, error) {
 		return Reloaded{}, errors.New("a node without a home has no file to reload")
 	}
 	next, result, err := n.planReload()
-	if err == nil {
+	secrets, secretErr := n.planSecrets(&result)
+	if err = cmp.Or(err, secretErr); err == nil {
 		err = n.applyReload(next)
+	}
+	if err == nil && secrets != nil {
+		err = n.SetSecrets(secrets...)
 	}
 	n.warnings.set("reload", "") // so that each failure is logged
 	n.warnings.setError("reload", "the last reload failed: ", err)
@@ -108,6 +113,22 @@ func (n *Node) planReload() (next inForce, result Reloaded, err error) {
 		result.Notes = append(result.Notes, "a validator set given at run time wins over network.toml's: set the one you want")
 	}
 	return next, result, n.checkNewLogs(&next)
+}
+
+// planSecrets returns the home's secrets if they are to replace those in force.
+func (n *Node) planSecrets(result *Reloaded) ([]Secret, error) {
+	held, err := n.home.Secrets()
+	switch now := n.Secrets(); {
+	case err != nil:
+		return nil, err
+	case len(held) == len(now) && !slices.ContainsFunc(held, func(s Secret) bool { return !slices.Contains(now, s) }):
+		return nil, nil
+	case held == nil || now == nil:
+		result.NeedsRestart = append(result.NeedsRestart, "secret")
+		return nil, nil
+	}
+	result.Applied = append(result.Applied, "secret")
+	return held, nil
 }
 
 // mergeLive returns now with the live settings of wanted.

@@ -104,6 +104,24 @@ func TestReloadMovesAValidatorToAnotherSentry(t *testing.T) {
 	})
 }
 
+func TestReloadTakesUpTheSecretsFile(t *testing.T) {
+	simulate(t, 0, func(t *testing.T, w *world) {
+		cfg, fresh := w.machine(0), NewSecret()
+		cfg.Secrets = []Secret{NewSecret()}
+		n, _ := w.withHome(cfg, w.network, "")
+		require.NoError(t, os.Remove(n.home.path(secretName)))
+		_, err := n.Reload()
+		require.ErrorIs(t, err, ErrSecretLost)
+		require.Equal(t, cfg.Secrets, n.Secrets())
+
+		require.NoError(t, fresh.Save(n.home.path(secretName)))
+		result, err := n.Reload()
+		require.NoError(t, err)
+		require.Equal(t, Reloaded{Applied: []string{"secret"}}, result)
+		require.Equal(t, []Secret{fresh}, n.Secrets())
+	})
+}
+
 func TestABadFileChangesNothing(t *testing.T) {
 	simulate(t, 2, func(t *testing.T, w *world) {
 		cfg := w.validator(0)

@@ -194,7 +194,7 @@ func TestBadFilesAreRefusedWithTheirCause(t *testing.T) {
 		{file: seed[2:], scheme: "ed25519", is: keyfile.ErrFormat, says: "31 bytes"},
 		{file: seed + ":00", is: keyfile.ErrFormat},
 		{file: b64(ed.Secret()), scheme: "ed25519", is: keyfile.ErrFormat, says: "public key or a secret"},
-		{file: `{"crypto":{"kdf":{}},"version":4}`, is: keyfile.ErrEncrypted, says: "bind request"},
+		{file: `{"crypto":{"kdf":{}},"version":4}`, is: keyfile.ErrEncrypted, says: "sign offline"},
 		{file: `{"Crypto":{"cipher":"aes-128-ctr"},"version":3}`, is: keyfile.ErrEncrypted},
 		{file: "-----BEGIN TENDERMINT PRIVATE KEY-----\nkdf: bcrypt\n\nAAAA\n=AAAA\n-----END TENDERMINT PRIVATE KEY-----\n", is: keyfile.ErrEncrypted},
 		{file: strings.Replace(own, "Version: 1", "Version: 2", 1), is: keyfile.ErrFormat, says: "upgrade"},

@@ -19,7 +19,7 @@ type stepJSON struct {
 }
 
 func newPingCommand(a *app) *cobra.Command {
-	var secretFile string
+	var secretFiles []string
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "ping MULTIADDR",
@@ -32,17 +32,15 @@ daemon. Without /p2p/PEER_ID it takes whichever node is there.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			var opts node.PingOptions
-			if secretFile != "" {
-				if opts.Secrets, err = node.LoadSecrets(secretFile); err != nil {
-					return err
-				}
+			if opts.Secrets, err = loadSecrets(secretFiles); err != nil {
+				return err
 			}
 			ctx, cancel := withTimeout(cmd.Context(), timeout)
 			defer cancel()
 			return a.ping(ctx, args[0], opts)
 		},
 	}
-	cmd.Flags().StringVar(&secretFile, "secret-file", "", "prove the secret in this `FILE`, for a private network")
+	cmd.Flags().StringArrayVar(&secretFiles, "secret-file", nil, "prove the secret in this `FILE`, for a private network")
 	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "give up after this `DURATION`")
 	return cmd
 }
