@@ -104,12 +104,6 @@ func (h *home) pathTo(other *home) string {
 	return ""
 }
 
-func exchange(t *testing.T, from, to *home) {
-	t.Helper()
-	from.pipe("vote", "send", to.key).ok()
-	require.Equal(t, []message{{from.key, "urgent", []byte("vote")}}, to.receive(1))
-}
-
 func TestAHiddenValidatorTalksToItsSentriesAlone(t *testing.T) {
 	t.Parallel()
 	m, homes := newInternet(t, 4), layoutHomes(t, 4, 2, 1)
@@ -129,7 +123,7 @@ func TestAHiddenValidatorTalksToItsSentriesAlone(t *testing.T) {
 	}
 	waitMesh(hidden, open)
 	require.Equal(t, "relayed", open.pathTo(hidden))
-	exchange(t, open, hidden)
+	requireExchange(t, "vote", open, hidden)
 	peers := open.run("peers", "--json").ok()
 	require.Contains(t, peers, `"relayed"`)
 
@@ -142,7 +136,7 @@ func TestAHiddenValidatorTalksToItsSentriesAlone(t *testing.T) {
 		peers := hidden.run("peers", "--json").ok()
 		return !strings.Contains(peers, used.id) && hidden.pathTo(open) == "relayed"
 	})
-	exchange(t, hidden, open)
+	requireExchange(t, "vote", hidden, open)
 	require.Contains(t, strings.Join(hidden.status().Warnings, "\n"), "only one sentry is left")
 	used.kill()
 
@@ -167,8 +161,7 @@ func TestValidatorsBehindNATsMeet(t *testing.T) {
 			}
 			waitMesh(homes[:2]...)
 			eventually(t, "the path is "+path, func() bool { return homes[0].pathTo(homes[1]) == path && homes[1].pathTo(homes[0]) == path })
-			exchange(t, homes[0], homes[1])
-			exchange(t, homes[1], homes[0])
+			requireExchange(t, "vote", homes[0], homes[1])
 		})
 	}
 }

@@ -132,3 +132,21 @@ func TestReleasedHomesOpenWhole(t *testing.T) {
 		require.Equal(t, "2:1003", b.appendLines("next"))
 	})
 }
+
+// A released validator takes no circuits, so the sentry reaches it by TCP.
+func TestReleasedValidatorPeersWithAHiddenOne(t *testing.T) {
+	eachRelease(t, func(t *testing.T, r *release) {
+		old, hidden, sentry := validatorOf(t, r.binary, "old", "ed25519"), validatorOf(t, binary, "hidden", "ed25519"), newHome(t)
+		network := writeFile(t, "network.toml", "name = \"e2e\"\n"+validatorTable(old.name, old.key, "")+validatorTable(hidden.name, hidden.key, ""))
+		for _, h := range []*home{old, hidden} {
+			h.init(tcp, "--network-file", network).run("bind", "--key", h.keyFile).ok()
+		}
+		hidden.configure(fmt.Sprintf("sentries = [%q]\n", sentry.addr()))
+		sentry.configure(fmt.Sprintf("[relay]\nserve = [%q]\n", hidden.id))
+		old.start()
+		sentry.start("--join", old.addr())
+		hidden.start()
+		waitMesh(old, hidden)
+		requireExchange(t, "through a sentry", old, hidden)
+	})
+}
