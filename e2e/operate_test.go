@@ -29,18 +29,17 @@ func TestReloadAndSIGHUPApplyTheFiles(t *testing.T) {
 	require.JSONEq(t, `{"applied": ["bootstrap"], "needsRestart": ["peers.max"], "notes": []}`, h.run("reload", "--json").ok())
 	eventually(t, "the new bootstrap peer is connected", func() bool { return strings.Contains(h.run("peers").ok(), other.id) })
 
-	h.configure("[logging]\nlevel = 'debug'\n")
+	h.configure("[logging]\nlevel = 'warn'\n")
 	h.daemon.signal(syscall.SIGHUP)
-	eventually(t, "the level is in force", func() bool { return slices.Contains(h.settings(), setting{"logging.level", "debug", "config.toml"}) })
+	eventually(t, "the level is in force", func() bool { return slices.Contains(h.settings(), setting{"logging.level", "warn", "config.toml"}) })
 	require.Subset(t, h.settings(), []setting{{"peers.max", "256", "default"}, {"logging.format", "json", "flag or program"}})
-	other.stop()
-	eventually(t, "the daemon logs at debug", func() bool { return strings.Contains(h.daemon.stderr.String(), `"level":"debug"`) })
 
 	h.configure("typo = 1\n")
 	h.run("reload").fails("config.toml", "typo")
 	require.Contains(t, strings.Join(h.status().Warnings, "\n"), "the last reload failed")
 	h.stop()
 	decodeLines[map[string]any](t, h.daemon.stderr.String())
+	require.Equal(t, 2, strings.Count(h.daemon.stderr.String(), `"msg":"reloaded"`), "the third is below the new level")
 	h.run("config", "show").fails("typo")
 }
 
@@ -56,7 +55,9 @@ func TestABanOutlivesAKill(t *testing.T) {
 	h.run("peers", "ban", "192.0.2.9/24", "--for", "7d").ok()
 	h.kill()
 	h.start()
-	bans := decode[struct{ Bans []struct{ Target, Until string } }](h.run("peers", "bans", "--json")).Bans
+	bans := decode[struct {
+		Bans []struct{ Target, Until string }
+	}](h.run("peers", "bans", "--json")).Bans
 	require.Len(t, bans, 2)
 	require.Equal(t, []string{bad.id, "", "192.0.2.0/24"}, []string{bans[0].Target, bans[0].Until, bans[1].Target})
 	require.NotEmpty(t, bans[1].Until)

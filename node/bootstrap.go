@@ -25,11 +25,15 @@ type rememberedFile struct {
 // Connect dials the node at addr, as from ParsePeerAddr, and checks that it answers
 // there and is on this network. The error says which step failed.
 func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
-	if _, id := peer.SplitAddr(addr); n.bans.Covers(id, addr) {
-		return fmt.Errorf("%s is %w: lift the ban first", addr, ErrBanned)
-	}
-	_, err := n.membership.Connect(ctx, addr)
+	_, err := n.connect(ctx, addr)
 	return err
+}
+
+func (n *Node) connect(ctx context.Context, addr multiaddr.Multiaddr) (peer.ID, error) {
+	if _, id := peer.SplitAddr(addr); n.bans.Covers(id, addr) {
+		return "", fmt.Errorf("%s is %w: lift the ban first", addr, ErrBanned)
+	}
+	return n.membership.Connect(ctx, addr)
 }
 
 func (n *Node) startTrust() {

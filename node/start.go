@@ -191,7 +191,7 @@ func (n *Node) startControl() error {
 	server, err := control.Serve(control.Backend{
 		Host: n.host, Identity: n.identity, Membership: n.membership, Direct: n.direct, Gossip: n.gossip,
 		Broadcaster: n.broadcaster, Coded: n.coded, Heads: n.heads, Logs: n.logs, Node: n,
-		Admin: adminService{n}, NetworkLogs: func() []cascade.LogConfig { return n.inForce().networkLogs() },
+		Admin: adminService{n}, Dial: n.connect, NetworkLogs: func() []cascade.LogConfig { return n.inForce().networkLogs() },
 	}, cfg)
 	if err != nil {
 		return err

@@ -74,7 +74,7 @@ func (s nodeService) Connect(ctx context.Context, req *connect.Request[foggarav1
 			return nil, err
 		}
 	}
-	id, err := s.Membership.Connect(ctx, addr)
+	id, err := s.Dial(ctx, addr)
 	if err != nil {
 		return nil, connect.NewError(connect.CodeUnavailable, err)
 	}

@@ -16,6 +16,7 @@ import (
 	"connectrpc.com/connect"
 	logging "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/api/foggara/v1/foggarav1connect"
@@ -60,6 +61,8 @@ type Backend struct {
 	Gossip      *gossip.Service
 	Logs        *cascade.Service
 	Admin       foggarav1connect.AdminServiceHandler
+	// Dial is the node's Connect, and also says which peer it reached.
+	Dial func(context.Context, multiaddr.Multiaddr) (peer.ID, error)
 	// NetworkLogs returns the logs of network.toml, followed or not.
 	NetworkLogs func() []cascade.LogConfig
 	// Node does what involves more than one protocol, or the home directory.

@@ -77,7 +77,7 @@ func serve(t testing.TB, n *node.Node, key peerstore.Key) *sidecar {
 	s.server, err = control.Serve(control.Backend{
 		Host: n.Host(), Identity: n.Identity(), Membership: n.Membership(),
 		Broadcaster: n.Broadcaster(), Coded: n.Coded(), Direct: n.Direct(), Heads: n.Heads(), Logs: n.Logs(), Node: n,
-		NetworkLogs: func() []cascade.LogConfig { return nil },
+		Dial: n.Membership().Connect, NetworkLogs: func() []cascade.LogConfig { return nil },
 	}, control.Config{Home: s.home, TCP: "127.0.0.1:0", Token: token})
 	require.NoError(t, err)
 

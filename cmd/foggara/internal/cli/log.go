@@ -105,6 +105,9 @@ The node finds a feeder by itself, unless --from pins one.`,
 			defer abandon()
 			defer afterGrace(ctx, stopPatience, abandon)()
 			res, err := a.logs().Follow(call, connect.NewRequest(req))
+			if err != nil && call.Err() != nil && timedOut(ctx.Err()) {
+				return connect.NewError(connect.CodeDeadlineExceeded, ctx.Err())
+			}
 			if err != nil {
 				return err
 			}
