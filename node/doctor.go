@@ -61,12 +61,16 @@ func (n *Node) Doctor(ctx context.Context) []Finding {
 	for _, answer := range answers {
 		ahead = append(ahead, answer.Ahead)
 	}
+	disk := dataName
+	if n.home.has(logsName) {
+		disk = logsName // which may be a link to another
+	}
 	open, limit := machine.OpenFiles()
 	findings := slices.Concat(
 		n.checkPeers(), n.checkAddrs(ctx, answers), <-validators, checkClock(ahead),
 		checkOpenFiles(open, limit, n.cfg.MaxPeers+len(n.identity.View().Entries())),
 		checkUDPBuffer(machine.UDPBuffer(), slices.ContainsFunc(n.host.Network().ListenAddresses(), isQUIC)),
-		checkDisk(machine.FreeDisk(n.home.path(logsName))),
+		checkDisk(machine.FreeDisk(n.home.path(disk))),
 		checkBinding(n.identity.View().Self(), time.Now()), checkLogs(n.logs.Logs()),
 	)
 	for _, warning := range n.Warnings() {

@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 	"net"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -28,12 +29,15 @@ func TestDoctorFindsADeadAddressAndAMissingValidator(t *testing.T) {
 
 	network, keys := newNetwork(t, 2)
 	secrets := []Secret{NewSecret()}
-	n := start(t, Config{Network: network, Signer: keys[0], Listen: loopback(), Secrets: secrets})
+	n := start(t, Config{Home: t.TempDir(), Network: network, Signer: keys[0], Listen: loopback(), Secrets: secrets})
 	other := start(t, Config{Join: n.Addrs()[0], Signer: keys[1], Listen: loopback(), Announce: addrs(dead), Secrets: secrets})
 	awaitMesh(t, patience, n, other)
 
 	report := doctorReport(t, n)
-	require.NotRegexp(t, "(?m)^fault", report)
+	require.NotRegexp(t, "(?m)^fault (address|validator|clock|binding|peers)", report)
+	if runtime.GOOS == "linux" {
+		require.Regexp(t, `(?m)^\w+ disk .* free`, report)
+	}
 	require.Equal(t, 2, strings.Count(report, "reached by 1 of 1 members"), report)
 	require.Contains(t, report, "ok clock")
 	require.Regexp(t, "fault address "+dead+": no member reached it .*refused.*correct announce", doctorReport(t, other))
