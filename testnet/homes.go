@@ -23,6 +23,8 @@ const validatorKeyFile = "validator.key"
 // Layout says which homes Init writes.
 type Layout struct {
 	Validators, Followers int
+	// Sentries hides each validator behind so many more nodes, which come last.
+	Sentries int
 	// Hosts are IP addresses or DNS names, each with an optional :port. The
 	// nodes are dealt out to them in turn, validators first, from port 4747 up.
 	// Without hosts, the nodes get free ports on 127.0.0.1.
@@ -42,7 +44,9 @@ type Home struct {
 // Init writes a home for each node under dir, ready for a daemon or for
 // [Config.Dir]. A validator's home has a signed binding, and its private key in
 // validator.key. If dir already has a home, the error matches fs.ErrExist.
-func Init(dir string, layout Layout) ([]Home, error) { return initHomes(dir, layout, nil) }
+func Init(dir string, layout Layout) ([]Home, error) {
+	return initHomes(Config{Dir: dir, Validators: layout.Validators, Followers: layout.Followers, Sentries: layout.Sentries}, layout.Hosts)
+}
 
 // Size counts the homes in dir. Both counts are zero if it holds no testnet.
 func Size(dir string) (validators, followers int) {
@@ -57,14 +61,15 @@ func Size(dir string) (validators, followers int) {
 	return count("v"), count("f")
 }
 
-var homeName = regexp.MustCompile(`^[vf][0-9]+$`)
+var homeName = regexp.MustCompile(`^([vf]|s[0-9]+-)[0-9]+$`)
 
-func initHomes(dir string, layout Layout, set []string) ([]Home, error) {
-	members, err := generate(layout.Validators, layout.Followers)
+func initHomes(cfg Config, hosts []string) ([]Home, error) {
+	dir := cfg.Dir
+	members, err := generate(cfg)
 	if err != nil {
 		return nil, err
 	}
-	places, err := assign(layout.Hosts, len(members))
+	places, err := assign(hosts, len(members))
 	if err != nil {
 		return nil, err
 	}
@@ -75,12 +80,24 @@ func initHomes(dir string, layout Layout, set []string) ([]Home, error) {
 			homes[i].Addrs = append(homes[i].Addrs, withID(addr, m.id))
 		}
 	}
-	network, err := newNetwork(members, set)
+	network, err := newNetwork(members, cfg.Set)
 	if err != nil {
 		return nil, err
 	}
-	for _, h := range homes[:min(len(homes), BootstrapNodes)] {
-		network.Bootstrap = append(network.Bootstrap, h.Addrs...)
+	addrsOf := func(some []*Member) (addrs []multiaddr.Multiaddr) {
+		for _, m := range some {
+			addrs = append(addrs, homes[slices.Index(members, m)].Addrs...)
+		}
+		return addrs
+	}
+	network.Bootstrap = addrsOf(bootstrapMembers(members))
+	for i, m := range members {
+		if m.sentries != nil {
+			homes[i].Addrs = nil
+		}
+		for _, sentry := range addrsOf(m.sentries) {
+			homes[i].Addrs = append(homes[i].Addrs, through(sentry, m.id))
+		}
 	}
 
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -100,7 +117,7 @@ func initHomes(dir string, layout Layout, set []string) ([]Home, error) {
 	}
 	defer os.RemoveAll(staging)
 	for i, m := range members {
-		if err := m.writeHome(filepath.Join(staging, m.name), places[i], network); err != nil {
+		if err := m.writeHome(filepath.Join(staging, m.name), places[i], network, addrsOf(m.sentries)); err != nil {
 			return nil, fmt.Errorf("%s: %w", m.name, err)
 		}
 	}
@@ -112,9 +129,9 @@ func initHomes(dir string, layout Layout, set []string) ([]Home, error) {
 	return homes, nil
 }
 
-func (m *Member) writeHome(dir string, p place, network *node.Network) error {
-	options := node.InitOptions{Network: network, NodeKey: m.nodeKey, Listen: p.addrs(p.bind)}
-	if !p.loopback() {
+func (m *Member) writeHome(dir string, p place, network *node.Network, sentries []multiaddr.Multiaddr) error {
+	options := node.InitOptions{Network: network, NodeKey: m.nodeKey, Listen: p.addrs(p.bind), Sentries: sentries, Serve: m.served()}
+	if !p.loopback() && sentries == nil {
 		options.Announce = p.addrs(p.host)
 	}
 	home, err := node.InitHome(dir, options)
@@ -130,7 +147,7 @@ func openHomes(cfg Config) ([]*Member, *node.Network, error) {
 	switch {
 	case validators == 0:
 		validators, followers = cfg.Validators, cfg.Followers
-		if _, err := initHomes(cfg.Dir, Layout{Validators: validators, Followers: followers}, cfg.Set); err != nil {
+		if _, err := initHomes(cfg, nil); err != nil {
 			return nil, nil, err
 		}
 	case (cfg.Validators != 0 || cfg.Followers != 0) && (cfg.Validators != validators || cfg.Followers != followers):
@@ -139,7 +156,18 @@ func openHomes(cfg Config) ([]*Member, *node.Network, error) {
 	var members []*Member
 	var network *node.Network
 	for _, name := range Names(validators, followers) {
-		m := &Member{name: name, home: filepath.Join(cfg.Dir, name)}
+		members = append(members, &Member{name: name})
+	}
+	for _, validator := range members[:validators] {
+		for _, name := range SentryNames(validator.name, maxSentries) {
+			if _, err := os.Stat(filepath.Join(cfg.Dir, name)); err == nil {
+				sentry := &Member{name: name, serves: validator}
+				members, validator.sentries = append(members, sentry), append(validator.sentries, sentry)
+			}
+		}
+	}
+	for _, m := range members {
+		m.home = filepath.Join(cfg.Dir, m.name)
 		home, err := node.OpenHome(m.home)
 		if err == nil && network == nil {
 			network, err = home.Network()
@@ -150,7 +178,6 @@ func openHomes(cfg Config) ([]*Member, *node.Network, error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		members = append(members, m)
 	}
 	return members, network, nil
 }

@@ -27,6 +27,9 @@ type Member struct {
 	ip      netip.Addr // what links and faults know it as
 	listen  multiaddr.Multiaddr
 
+	sentries []*Member // of a hidden validator
+	serves   *Member   // of a sentry
+
 	// A member without a home holds what the home would.
 	nodeKey crypto.PrivKey
 	binding *peerstore.Binding
@@ -64,8 +67,14 @@ func (m *Member) Signer() peerstore.Signer {
 // Home returns the node's home directory, or "" if it lives in memory.
 func (m *Member) Home() string { return m.home }
 
-// Addr returns where the node listens, ending in /p2p/ID.
-func (m *Member) Addr() multiaddr.Multiaddr { return withID(m.listen, m.id) }
+// Addr returns where the node listens, ending in /p2p/ID. That of a hidden
+// validator leads through its first sentry.
+func (m *Member) Addr() multiaddr.Multiaddr {
+	if m.sentries != nil {
+		return through(m.sentries[0].Addr(), m.id)
+	}
+	return withID(m.listen, m.id)
+}
 
 // Node returns the running node, or nil while it is down. A restart makes a new one.
 func (m *Member) Node() *node.Node {
@@ -137,6 +146,8 @@ func (m *Member) start(ctx context.Context) error {
 		Binding:  m.binding,
 		Listen:   []multiaddr.Multiaddr{m.listen},
 		Announce: []multiaddr.Multiaddr{m.listen},
+		Sentries: m.sentryAddrs(),
+		Serve:    m.served(),
 		Libp2p:   []libp2p.Option{route(m.ip)},
 		Control:  n.cfg.Control,
 	}

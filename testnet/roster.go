@@ -15,7 +15,7 @@ import (
 
 const networkName = "testnet"
 
-// BootstrapNodes is how many of the first nodes every node dials at its start.
+// BootstrapNodes is how many of the first nodes that are not hidden every node dials at its start.
 // One of them must run for a new node to find the others.
 const BootstrapNodes = 4
 
@@ -32,18 +32,15 @@ func Names(validators, followers int) []string {
 }
 
 // generate makes members with new keys and bindings.
-func generate(validators, followers int) ([]*Member, error) {
+func generate(cfg Config) ([]*Member, error) {
+	validators, followers := cfg.Validators, cfg.Followers
 	if validators < 1 || followers < 0 || followers > MaxNodes-validators {
 		return nil, fmt.Errorf("%d validators and %d followers: ask for at least one validator, and at most %d nodes", validators, followers, MaxNodes)
 	}
 	var members []*Member
 	for i, name := range Names(validators, followers) {
-		m := &Member{name: name}
-		var err error
-		if m.nodeKey, _, err = crypto.GenerateKeyPair(crypto.Ed25519, 0); err != nil {
-			return nil, err
-		}
-		if m.id, err = peer.IDFromPrivateKey(m.nodeKey); err != nil {
+		m, err := newMember(name)
+		if err != nil {
 			return nil, err
 		}
 		members = append(members, m)
@@ -58,7 +55,15 @@ func generate(validators, followers int) ([]*Member, error) {
 			return nil, err
 		}
 	}
-	return members, nil
+	return addSentries(members, cfg.Sentries, cfg.Hidden)
+}
+
+func newMember(name string) (m *Member, err error) {
+	m = &Member{name: name}
+	if m.nodeKey, _, err = crypto.GenerateKeyPair(crypto.Ed25519, 0); err == nil {
+		m.id, err = peer.IDFromPrivateKey(m.nodeKey)
+	}
+	return m, err
 }
 
 // newNetwork describes the members' network, but for its bootstrap addresses.
@@ -113,14 +118,14 @@ func prepare(cfg Config) (members []*Member, network *node.Network, err error) {
 		return members, nil, nil
 	}
 	network.Bootstrap = nil
-	for _, m := range members[:min(len(members), BootstrapNodes)] {
+	for _, m := range bootstrapMembers(members) {
 		network.Bootstrap = append(network.Bootstrap, m.Addr())
 	}
 	return members, network, nil
 }
 
 func inMemory(cfg Config) ([]*Member, *node.Network, error) {
-	members, err := generate(cfg.Validators, cfg.Followers)
+	members, err := generate(cfg)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -50,6 +50,10 @@ type Config struct {
 	// keys and bindings, and wait for [Net.SetValidators]. Nil is all of them,
 	// and a Dir that is reused keeps its own.
 	Set []string
+	// Sentries hides each validator in Hidden, or every one if that is nil, behind
+	// so many more nodes; see [SentryNames]. A Dir that is reused keeps its own.
+	Sentries int
+	Hidden   []string
 	// Weights gives validators, by name, their weight in every set. If there
 	// are any, the others weigh 1.
 	Weights map[string]uint64
@@ -134,7 +138,7 @@ func New(cfg Config) (*Net, error) {
 	return n, nil
 }
 
-// Members returns the validators and then the followers, running or not.
+// Members returns the validators, the followers and then the sentries, running or not.
 func (n *Net) Members() []*Member { return slices.Clone(n.members) }
 
 // Member returns the member of that name, or nil.

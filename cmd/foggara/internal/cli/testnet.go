@@ -55,7 +55,7 @@ your own program can be the workload.`,
 			return a.runTestnet(cmd.Context(), f)
 		},
 	}
-	addSizeFlags(cmd, &f.config.Validators, &f.config.Followers)
+	addSizeFlags(cmd, &f.config.Validators, &f.config.Followers, &f.config.Sentries)
 	addDirFlag(cmd, &f.config.Dir, "keep the homes in `DIR`, or reuse those it has (default: a temporary one)")
 	flags := cmd.Flags()
 	flags.DurationVar(&f.duration, "duration", 0, "stop after this long (default: at Ctrl-C)")
@@ -70,9 +70,10 @@ your own program can be the workload.`,
 	return cmd
 }
 
-func addSizeFlags(cmd *cobra.Command, validators, followers *int) {
+func addSizeFlags(cmd *cobra.Command, validators, followers, sentries *int) {
 	cmd.Flags().IntVar(validators, "validators", 4, "number of validators: v0, v1, ...")
 	cmd.Flags().IntVar(followers, "followers", 3, "number of followers: f0, f1, ...")
+	cmd.Flags().IntVar(sentries, "sentries", 0, "hide each validator behind `N` sentries: s0-0, s0-1, ... for v0")
 }
 
 func addDirFlag(cmd *cobra.Command, dir *string, usage string) {
@@ -130,7 +131,7 @@ func (a *app) runTestnet(ctx context.Context, f testnetFlags) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, net.Close()) }()
-	if err := net.Start(ctx, testnet.Names(f.config.Validators, f.config.Followers)...); ctx.Err() != nil {
+	if err := net.Start(ctx); ctx.Err() != nil {
 		return nil
 	} else if err != nil {
 		return err

@@ -47,17 +47,25 @@ are dealt out to the hosts in turn, validators first, from port 4747 up.`,
 			case files != nil && layout.Hosts != nil:
 				return errors.New("containers find each other by the nodes' names: leave out --hosts")
 			case files != nil:
-				files, layout.Hosts = slices.Concat(files, deploy.Image), testnet.Names(layout.Validators, layout.Followers)
+				files, layout.Hosts = slices.Concat(files, deploy.Image), namesOf(layout)
 			}
 			return a.initTestnet(dir, layout, files)
 		},
 	}
 	addDirFlag(cmd, &dir, "the `DIR` for the homes")
-	addSizeFlags(cmd, &layout.Validators, &layout.Followers)
+	addSizeFlags(cmd, &layout.Validators, &layout.Followers, &layout.Sentries)
 	cmd.Flags().StringSliceVar(&layout.Hosts, "hosts", nil, "IP addresses or DNS names, each `HOST` or HOST:PORT, separated by commas")
 	cmd.Flags().BoolVar(&compose, "compose", false, "also write compose.yaml and a Dockerfile")
 	cmd.Flags().BoolVar(&kubernetes, "kubernetes", false, "also write manifests for Kubernetes and Podman, and a Dockerfile")
 	return cmd
+}
+
+func namesOf(layout testnet.Layout) []string {
+	names := testnet.Names(layout.Validators, layout.Followers)
+	for _, validator := range testnet.Names(layout.Validators, 0) {
+		names = append(names, testnet.SentryNames(validator, layout.Sentries)...)
+	}
+	return names
 }
 
 func (a *app) initTestnet(dir string, layout testnet.Layout, files []string) error {
@@ -73,7 +81,7 @@ func (a *app) initTestnet(dir string, layout testnet.Layout, files []string) err
 	if err != nil {
 		return err
 	}
-	if err := deploy.Write(dir, testnet.Names(layout.Validators, layout.Followers), files); err != nil {
+	if err := deploy.Write(dir, namesOf(layout), files); err != nil {
 		return err
 	}
 

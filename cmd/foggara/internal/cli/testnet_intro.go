@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/foggara/foggara/testnet"
@@ -41,11 +42,12 @@ func (a *app) introduceTestnet(net *testnet.Net, f testnetFlags) error {
 		nodes, lines = append(nodes, n), append(lines, fmt.Sprintf("  %-3s %s", m.Name(), m.Addr()))
 	}
 
+	open := members[slices.IndexFunc(members, func(m *testnet.Member) bool { return m.Sentries() == nil })]
 	self, last := selfCommand(), members[len(members)-1].Name()
 	home := func(name string) string { return "--home " + shellWord(filepath.Join(dir, name)) }
 	lines = append(lines, "",
 		"From another terminal, join with a node of your own:",
-		fmt.Sprintf("  %s run %s --join %s --listen /ip4/127.0.0.1/udp/0/quic-v1", self, home("guest"), members[0].Addr()))
+		fmt.Sprintf("  %s run %s --join %s --listen /ip4/127.0.0.1/udp/0/quic-v1", self, home("guest"), open.Addr()))
 	if f.config.Validators > 1 {
 		lines = append(lines, "Send a message as v0:", fmt.Sprintf("  echo hello | %s broadcast %s", self, home("v0")))
 	}

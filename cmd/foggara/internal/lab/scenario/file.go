@@ -10,6 +10,8 @@ type file struct {
 	Duration    any             `toml:"duration"`
 	Validators  int             `toml:"validators"`
 	Followers   int             `toml:"followers"`
+	Sentries    int             `toml:"sentries"`
+	Hidden      []string        `toml:"hidden"`
 	Set         []string        `toml:"set"`
 	Fanout      int             `toml:"fanout"`
 	DHT         *bool           `toml:"dht"`

@@ -134,6 +134,7 @@ func (p *parser) applyMatrix(raw *file) {
 			place[node] = node
 		case slices.Contains(m.places, p.region[node]):
 			place[node] = p.region[node]
+		case slices.Contains(p.groups["sentries"], node):
 		case len(raw.Regions) == 0 && !byNode:
 			place[node] = m.places[i%len(m.places)]
 			p.region[node] = place[node]
@@ -141,6 +142,8 @@ func (p *parser) applyMatrix(raw *file) {
 			p.fail("links.matrix", "%s names neither %s nor its region: add a row and a column for it", raw.Links.Matrix, node)
 		}
 	}
+	p.placeSentries(place)
+	p.placeSentries(p.region)
 	for between, link := range p.links {
 		if d, ok := m.latency[pair{place[between.from], place[between.to]}]; ok {
 			if link.Latency = d; raw.Links.RoundTrip {

@@ -59,6 +59,36 @@ func (p *parser) header(raw *file) {
 	for _, node := range p.nodes {
 		p.groups[node] = []string{node}
 	}
+	p.hide(raw)
+}
+
+// hide adds the sentries, which come after all other nodes.
+func (p *parser) hide(raw *file) {
+	named := p.validatorsOf("hidden", raw.Hidden)
+	if p.sentries = raw.Sentries; p.sentries < 0 || len(testnet.SentryNames("v0", p.sentries)) < p.sentries {
+		p.fail("sentries", "sentries is %d: write how many each hidden validator has, up to 8", p.sentries)
+	}
+	for _, validator := range p.groups["validators"] {
+		if p.sentries <= 0 || named != nil && !slices.Contains(named, validator) {
+			continue
+		}
+		p.hidden = append(p.hidden, validator)
+		for _, sentry := range testnet.SentryNames(validator, p.sentries) {
+			p.nodes, p.groups[sentry], p.groups["sentries"] = append(p.nodes, sentry), []string{sentry}, append(p.groups["sentries"], sentry)
+		}
+	}
+	if p.groups["all"] = p.nodes; len(p.nodes) > maxNodes {
+		p.fail("sentries", "with their sentries there are %d nodes: a scenario has room for %d", len(p.nodes), maxNodes)
+	}
+}
+
+// placeSentries puts each sentry that is nowhere yet where its validator is.
+func (p *parser) placeSentries(place map[string]string) {
+	for _, validator := range p.hidden {
+		for _, sentry := range testnet.SentryNames(validator, p.sentries) {
+			place[sentry] = cmp.Or(place[sentry], place[validator])
+		}
+	}
 }
 
 var regionName = regexp.MustCompile(`^[\pL][\pL\pN_-]{0,31}$`)
@@ -82,6 +112,7 @@ func (p *parser) regions(raw *file) {
 		}
 		p.groups[name] = nodes
 	}
+	p.placeSentries(p.region)
 	if p.set = p.validatorsOf("set", raw.Set); p.set == nil {
 		p.set = p.groups["validators"]
 	}

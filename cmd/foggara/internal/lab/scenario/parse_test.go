@@ -24,7 +24,9 @@ func examples(t testing.TB) []string {
 func TestMistakesNameTheirLine(t *testing.T) {
 	// Each body follows the three lines of head, and has ";" for a line end.
 	for body, want := range map[string]string{
-		`set = []`: "4: the list is empty",
+		`sentries = 9`:                 "4: sentries is 9",
+		`sentries = 1;hidden = ["f0"]`: `5: "f0" names no validator`,
+		`set = []`:                     "4: the list is empty",
 		`expect = [{ that = "reachable", within = "1s", to = [] }]`:                                            "4: the list is empty",
 		`expect = [{ that = "unreachable", within = "1s", to = ["v0"], from = [] }]`:                           "4: the list is empty",
 		`event = [{ at = "1s", do = "link", from = ["v0"], to = [], loss = "1%" }]`:                            "4: the list is empty",

@@ -25,8 +25,9 @@ func (p *parser) timeline(raw *file) {
 			p.late[node] = p.late[node] || e.action == doJoin
 		}
 	}
-	if !slices.ContainsFunc(p.nodes[:min(len(p.nodes), testnet.BootstrapNodes)], func(node string) bool { return !p.late[node] }) {
-		p.fail("event", "the first %d nodes all join late, and the others find each other through them: let one run from the start", testnet.BootstrapNodes)
+	open := slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return slices.Contains(p.hidden, node) })
+	if !slices.ContainsFunc(open[:min(len(open), testnet.BootstrapNodes)], func(node string) bool { return !p.late[node] }) {
+		p.fail("event", "the first %d nodes that are not hidden all join late, and the others find each other through them: let one run from the start", testnet.BootstrapNodes)
 	}
 	// Play the timeline through, to find what could not happen.
 	joined, down := map[string]bool{}, map[string]bool{}

@@ -22,6 +22,9 @@ func (s *Scenario) Plan() []string {
 		lines = append(lines, strings.TrimSpace(fmt.Sprintf(format, args...)))
 	}
 
+	if s.hidden != nil {
+		add("behind %d sentries each: %s", s.sentries, list(s.hidden))
+	}
 	var regions []string
 	nodes := map[string][]string{}
 	for _, node := range s.nodes {

@@ -87,7 +87,8 @@ func (s *Scenario) Run(ctx context.Context, options Options) (_ *report.Result, 
 		}
 	}
 	r.net, err = testnet.New(testnet.Config{
-		Validators: s.validators, Followers: s.followers, Set: s.set, Weights: s.weights, Dir: options.Dir, Seed: s.seed, Configure: r.configure,
+		Validators: s.validators, Followers: s.followers, Set: s.set, Weights: s.weights, Sentries: s.sentries, Hidden: s.hidden,
+		Dir: options.Dir, Seed: s.seed, Configure: r.configure,
 	})
 	if err != nil {
 		return nil, err

@@ -159,6 +159,19 @@ faulty = [{ nodes = ["v5"], does = "garbage" }, { nodes = ["v6"], does = "silent
 	require.Less(t, result.Nodes[6].SentBytes, result.Nodes[1].SentBytes/4, "the silent node forwards nothing")
 }
 
+func TestASentryAddsAHop(t *testing.T) {
+	result := simulate(t, parse(t, `
+validators = 2
+sentries = 1
+hidden = ["v1"]
+duration = "1s"
+region = [{ name = "a", nodes = ["v0"], latency = { b = "40ms" } }, { name = "b", nodes = ["v1"], latency = { b = "5ms" } }]
+workload = [{ kind = "votes", every = "500ms" }]
+`))
+	require.Equal(t, []string{"s1-0", "b"}, []string{result.Nodes[2].Name, result.Nodes[2].Region})
+	require.InDelta(t, 45, result.Latency[0].P50Ms, 1)
+}
+
 func TestFaultyNodes(t *testing.T) {
 	run := func(t *testing.T, fault string) (map[string]report.Reach, *report.Result) {
 		result := simulate(t, parse(t, `

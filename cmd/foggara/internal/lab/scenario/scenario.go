@@ -30,6 +30,8 @@ type Scenario struct {
 	duration          time.Duration
 	validators        int
 	followers         int
+	sentries          int
+	hidden            []string
 	fanout            int
 	dht               bool
 	set               []string
