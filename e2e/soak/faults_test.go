@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing/synctest"
 	"time"
 
@@ -21,15 +22,16 @@ type faults struct {
 	rng      *rand.Rand
 	link     testnet.Link
 	messages *messages
+	failover *failover
 
 	names, validators, set []string
 	crashed, started, left map[string]time.Time
 	cut                    map[pair]time.Time
 }
 
-func newFaults(s *soak, rng *rand.Rand, link testnet.Link, m *messages) *faults {
+func newFaults(s *soak, rng *rand.Rand, link testnet.Link, m *messages, failover *failover) *faults {
 	f := &faults{
-		soak: s, rng: rng, link: link, messages: m,
+		soak: s, rng: rng, link: link, messages: m, failover: failover,
 		crashed: map[string]time.Time{}, started: map[string]time.Time{}, left: map[string]time.Time{}, cut: map[pair]time.Time{},
 	}
 	for _, member := range s.net.Members() {
@@ -54,7 +56,7 @@ func (f *faults) step() {
 
 	order := f.shuffled(f.names)
 	a, b := order[0], order[1]
-	switch f.rng.IntN(14) {
+	switch f.rng.IntN(16) {
 	case 0, 1:
 		f.crash(a)
 	case 2:
@@ -77,6 +79,8 @@ func (f *faults) step() {
 		f.setLinks(a, testnet.Link{Latency: f.link.Latency, Jitter: f.link.Jitter, Loss: 0.2})
 	case 11:
 		f.messages.stall(f.shuffled(f.validators)[0])
+	case 12, 13:
+		f.failover.promote(sharedWriters[f.rng.IntN(2)])
 	default:
 		for _, name := range order[:1+f.rng.IntN(len(order))] {
 			prune(f.soak, name)
@@ -171,6 +175,12 @@ func (f *faults) reaches(from, to string) bool {
 	return n != nil && n.Broadcaster().IsValidatorReachable(f.net.Member(to).Key())
 }
 
+// relayed reports whether a peering goes around the link between its ends.
+func (f *faults) relayed(from, to string) bool {
+	conn := f.net.Node(from).Broadcaster().Conn(f.net.Member(to).Key())
+	return conn == nil || strings.Contains(conn.RemoteMultiaddr().String(), "/p2p-circuit")
+}
+
 // checkDowns checks that no peering outlives a silence or a grace period.
 func (f *faults) checkDowns() {
 	over := func(since time.Time, limit time.Duration) bool { return !since.IsZero() && time.Since(since) > limit }
@@ -178,7 +188,7 @@ func (f *faults) checkDowns() {
 		for _, to := range f.validators {
 			switch {
 			case !f.reaches(from, to):
-			case over(f.crashed[to], peeringLimit), over(f.cut[pair{from, to}], peeringLimit):
+			case over(f.crashed[to], peeringLimit), over(f.cut[pair{from, to}], peeringLimit) && !f.relayed(from, to):
 				f.violate("%s still reaches %s after %v of silence", from, to, peeringLimit)
 			// A node that was down learns of the new set when it starts.
 			case over(f.left[to], grace) && time.Since(f.started[from]) > grace:

@@ -9,10 +9,13 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/protocols/heads"
 	"github.com/foggara/foggara/testnet"
 )
+
+const headsTopic = "soak"
 
 // gossip makes every node announce heads and watch the others'.
 type gossip struct {
@@ -26,7 +29,7 @@ type gossip struct {
 func startHeads(busy context.Context, s *soak) *gossip {
 	g := &gossip{soak: s, announced: map[peer.ID][]string{}, topics: map[string]*heads.Topic{}}
 	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
-		topic, err := n.Heads().Join("soak")
+		topic, err := n.Heads().Join(headsTopic)
 		if !s.check(err, self.Name()+" joins the topic") {
 			return
 		}
@@ -35,7 +38,7 @@ func startHeads(busy context.Context, s *soak) *gossip {
 		wg.Go(func() { g.watch(ctx, self.Name(), topic) })
 		// Heads live in memory, so every life announces at least once.
 		g.announce(self, topic)
-		for rng := s.rand("heads " + self.Name()); pause(ctx, between(rng, 0, 30*time.Second)) && busy.Err() == nil; {
+		for rng := s.rand("heads " + self.Name()); wait.Sleep(ctx, between(rng, 0, 30*time.Second)) && busy.Err() == nil; {
 			g.announce(self, topic)
 		}
 	})
@@ -78,14 +81,15 @@ func (g *gossip) watch(ctx context.Context, self string, topic *heads.Topic) {
 	}
 }
 
-// disagreement is "" once every node holds every node's last head.
-func (g *gossip) disagreement() string {
+// disagreement is "" once each of the members holds the last head of each.
+func (g *gossip) disagreement(members []*testnet.Member) string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for name, topic := range g.topics {
-		for origin, all := range g.announced {
-			if want := all[len(all)-1]; !slices.Contains(topic.Holders([]byte(want)), origin) {
-				return name + " lacks " + want
+	for _, m := range members {
+		for _, origin := range members {
+			all := g.announced[origin.ID()]
+			if want := all[len(all)-1]; !slices.Contains(g.topics[m.Name()].Holders([]byte(want)), origin.ID()) {
+				return m.Name() + " lacks " + want
 			}
 		}
 	}

@@ -15,11 +15,11 @@ import (
 // restarts. Each lane's accepted messages are numbered from 1.
 type ledger struct {
 	// What the sender saw.
-	sent   [2][]sending
+	sent   [len(lanes)][]sending
 	losses []loss
 
 	// What the receiver saw.
-	last     [2]arrival
+	last     [len(lanes)]arrival
 	carriers []peering // those that brought messages
 	downs    []peering
 	latest   peering // of the last Up

@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/testnet"
@@ -46,12 +47,12 @@ func startLog(busy context.Context, s *soak, retains bool) *history {
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		wg.Go(func() { h.read(ctx, self.Name(), log) })
-		for rng := s.rand("log"); self.Name() == writer && pause(ctx, between(rng, 0, 3*time.Second)) && busy.Err() == nil; {
+		for rng := s.rand("log"); self.Name() == writer && wait.Sleep(ctx, between(rng, 0, 3*time.Second)) && busy.Err() == nil; {
 			h.append(ctx, log, 1+rng.IntN(4))
 		}
 	})
 	// An empty follower may start at any record. One that has the first must get them all.
-	h.append(busy, logOf(s, writer), 1)
+	h.append(busy, logOf(s, writer, testnet.LogName), 1)
 	s.await(settleLimit, "the first record", h.disagreement)
 	return h
 }
@@ -121,8 +122,8 @@ func (h *history) read(ctx context.Context, name string, log *cascade.Log) {
 	}
 }
 
-func logOf(s *soak, name string) *cascade.Log {
-	log, err := s.net.Node(name).Logs().Log(testnet.LogName)
+func logOf(s *soak, node, name string) *cascade.Log {
+	log, err := s.net.Node(node).Logs().Log(name)
 	require.NoError(s.t, err)
 	return log
 }
@@ -132,7 +133,7 @@ func prune(s *soak, name string) {
 	if s.net.Node(name) == nil {
 		return
 	}
-	log := logOf(s, name)
+	log := logOf(s, name, testnet.LogName)
 	applied := log.Status().Applied
 	result, err := log.Prune(s.t.Context(), applied)
 	s.check(err, name+" prunes")
@@ -141,12 +142,17 @@ func prune(s *soak, name string) {
 
 // disagreement is "" once every node has the writer's records, and no slot holds any.
 func (h *history) disagreement() string {
-	nameOf := func(id peer.ID) string { return h.name(func(m *testnet.Member) bool { return m.ID() == id }) }
-	want := logOf(h.soak, writer).Status()
+	return h.logDisagreement(testnet.LogName, h.net.Members(), true)
+}
+
+// logDisagreement is "" once the members have the same records and term, and have confirmed them if asked.
+func (s *soak) logDisagreement(log string, members []*testnet.Member, confirmed bool) string {
+	nameOf := func(id peer.ID) string { return s.name(func(m *testnet.Member) bool { return m.ID() == id }) }
+	want := logOf(s, writer, log).Status()
 	agreed, all := true, ""
-	for _, m := range h.net.Members() {
-		st := logOf(h.soak, m.Name()).Status()
-		agreed = agreed && st.State == cascade.StateOK && st.Digest == want.Digest && st.Confirmed == want.Applied
+	for _, m := range members {
+		st := logOf(s, m.Name(), log).Status()
+		agreed = agreed && st.State == cascade.StateOK && st.Digest == want.Digest && st.Term == want.Term && (!confirmed || st.Confirmed == want.Applied)
 		all += fmt.Sprintf("\n%s: %s %q, records %d to %d, confirmed %d, feeder %s",
 			m.Name(), st.State, st.Reason, st.First, st.Applied, st.Confirmed, nameOf(st.Feeder))
 		for _, slot := range st.Slots {
@@ -173,7 +179,7 @@ func (h *history) audit() {
 	h.mu.Unlock()
 
 	for _, m := range h.net.Members() {
-		log := logOf(h.soak, m.Name())
+		log := logOf(h.soak, m.Name(), testnet.LogName)
 		_, err := log.Verify(h.t.Context())
 		h.check(err, m.Name()+" verifies")
 		st := log.Status()

@@ -10,13 +10,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/testnet"
 )
 
-var lanes = []broadcast.Lane{broadcast.Urgent, broadcast.Bulk}
+// channel stands for a named channel, which makes the promises of a lane.
+const channel broadcast.Lane = 2
+
+var lanes = [...]broadcast.Lane{broadcast.Urgent, broadcast.Bulk, channel}
 
 // messages makes every validator send numbered messages to every other, and
 // enters all that they send, receive and watch in a ledger for each direction.
@@ -49,10 +53,21 @@ func startMessages(s *soak) *messages {
 		m.watchers.Go(func() { m.watch(self.Name(), life, watcher) })
 		var wg sync.WaitGroup
 		defer wg.Wait()
-		wg.Go(func() { m.receive(ctx, self.Name(), life, b) })
-		for rng := s.rand("messages " + self.Name()); pause(ctx, between(rng, 0, 3*time.Second)); {
+		named, err := b.OpenChannel(broadcast.ChannelConfig{Name: "soak", Lane: lanes[s.seed%2]})
+		if !s.check(err, self.Name()+" opens the channel") {
+			return
+		}
+		wg.Go(func() { m.receive(ctx, self.Name(), life, b.Receive) })
+		wg.Go(func() {
+			m.receive(ctx, self.Name(), life, func(ctx context.Context) (broadcast.Received, error) {
+				got, err := named.Receive(ctx)
+				got.Lane = channel
+				return got, err
+			})
+		})
+		for rng := s.rand("messages " + self.Name()); wait.Sleep(ctx, between(rng, 0, 3*time.Second)); {
 			for range 1 + rng.IntN(3) {
-				m.send(self, b, lanes[rng.IntN(len(lanes))])
+				m.send(self, b, named, lanes[rng.IntN(len(lanes))])
 			}
 		}
 	})
@@ -72,7 +87,7 @@ func (m *messages) nameOf(key peerstore.Key) string {
 }
 
 // send offers the lane's next message to each other validator, in the set or not.
-func (m *messages) send(self *testnet.Member, b *broadcast.Service, lane broadcast.Lane) {
+func (m *messages) send(self *testnet.Member, b *broadcast.Service, named *broadcast.Channel, lane broadcast.Lane) {
 	m.mu.Lock() // A send never blocks.
 	defer m.mu.Unlock()
 	for _, to := range m.net.Members() {
@@ -80,7 +95,12 @@ func (m *messages) send(self *testnet.Member, b *broadcast.Service, lane broadca
 			continue
 		}
 		l := m.ledger(self.Name(), to.Name())
-		err := b.SendToValidator(context.Background(), to.Key(), broadcast.Message{Lane: lane, Payload: payload(l.next(lane))})
+		var err error
+		if data := payload(l.next(lane)); lane == channel {
+			err = named.Send(context.Background(), to.Key(), data)
+		} else {
+			err = b.SendToValidator(context.Background(), to.Key(), broadcast.Message{Lane: lane, Payload: data})
+		}
 		switch {
 		case err == nil:
 			l.accept(lane, time.Now())
@@ -92,9 +112,9 @@ func (m *messages) send(self *testnet.Member, b *broadcast.Service, lane broadca
 	}
 }
 
-func (m *messages) receive(ctx context.Context, self string, life int, b *broadcast.Service) {
+func (m *messages) receive(ctx context.Context, self string, life int, next func(context.Context) (broadcast.Received, error)) {
 	for {
-		got, err := b.Receive(ctx)
+		got, err := next(ctx)
 		if err != nil {
 			if ctx.Err() == nil {
 				m.violate("%s receives: %v", self, err)
@@ -201,7 +221,7 @@ func (m *messages) audit() {
 func (m *messages) String() string {
 	var sent, missing int
 	for _, l := range m.ledgers {
-		sent, missing = sent+len(l.sent[0])+len(l.sent[1]), missing+len(l.missing())
+		sent, missing = sent+len(slices.Concat(l.sent[:]...)), missing+len(l.missing())
 	}
 	return fmt.Sprintf("%d messages accepted, %d lost with a Down, %d pushed back", sent, missing, m.pushed)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/testnet"
 )
@@ -53,7 +54,7 @@ func loseWriters(s *soak) {
 		var appenders sync.WaitGroup
 		for a := range 3 {
 			appenders.Go(func() {
-				for i := 0; pause(ctx, 100*time.Millisecond); i++ {
+				for i := 0; wait.Sleep(ctx, 100*time.Millisecond); i++ {
 					record := fmt.Sprint(round, "/", a, "/", i)
 					if b, err := log.AppendReplicated(ctx, 1, []byte(record)); err == nil {
 						acked.Store(b, record)

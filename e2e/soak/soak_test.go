@@ -65,6 +65,7 @@ type soak struct {
 	t     *testing.T
 	seed  uint64
 	net   *testnet.Net
+	liars *liars
 	began time.Time
 
 	mu         sync.Mutex
@@ -78,26 +79,39 @@ func run(t *testing.T, seed uint64) {
 	link := testnet.Link{Latency: between(rng, time.Millisecond, 80*time.Millisecond), Jitter: between(rng, 0, 5*time.Millisecond)}
 	retain := uint64(rng.IntN(2)) * 8 << 10
 	followers := 1 + rng.IntN(2)
+	s.liars = pickLiars(s.rand("liars"), testnet.Names(nodes-followers, followers))
+	defer s.liars.close()
 	cfg := testnet.Config{
 		Validators: nodes - followers, Followers: followers, Dir: t.TempDir(), Link: link, Seed: seed,
+		Hidden: []string{"v1"}, Sentries: []int{0, 0, 2}[seed%3],
 		// Small bounds, so that little traffic fills queues and builds a tree of relays.
-		Configure: func(_ string, cfg *node.Config) {
+		Configure: func(name string, cfg *node.Config) {
 			cfg.Grace, cfg.RetainBytes, cfg.Cascade.MaxFollowers = grace, retain, 2
 			cfg.Broadcast.QueueMessages, cfg.Broadcast.InboxBytes = 4, 1<<10
+			cfg.Network.Logs = append(cfg.Network.Logs, s.extraLogs()...)
+			if s.liars.has(name) {
+				cfg.Libp2p = append(cfg.Libp2p, s.liars.tamperers[name].Option())
+			}
 		},
 	}
-	s.note("%d validators, %d followers, links %+v, logs retain %d bytes", cfg.Validators, cfg.Followers, link, retain)
+	s.note("%d validators, %d followers, links %+v, logs retain %d bytes, liars %v", cfg.Validators, cfg.Followers, link, retain, s.liars.names)
 	defer s.report()
 
 	ctx, cancel := context.WithTimeout(t.Context(), settleLimit)
 	defer cancel()
 	var err error
-	s.net, err = testnet.Start(ctx, cfg)
+	s.net, err = testnet.New(cfg)
 	require.NoError(t, err)
+	defer s.net.Close()
+	require.NoError(t, s.net.Start(ctx))
+	require.NoError(t, s.net.Wait(ctx))
 
 	busy, calm := context.WithCancel(t.Context())
 	defer calm()
 	messages, log, heads := startMessages(s), startLog(busy, s, retain > 0), startHeads(busy, s)
+	proposals, requests, failover, shared := startProposals(busy, s), startRequests(busy, s), startFailover(busy, s), startShared(busy, s)
+	startSnapshots(busy, s)
+	s.liars.start(s)
 	closeNet := sync.OnceFunc(func() {
 		s.note("close")
 		s.check(s.net.Close(), "close")
@@ -105,7 +119,7 @@ func run(t *testing.T, seed uint64) {
 	})
 	defer closeNet()
 
-	faults := newFaults(s, rng, link, messages)
+	faults := newFaults(s, rng, link, messages, failover)
 	for end := time.Now().Add(faultsFor); time.Now().Before(end); {
 		faults.step()
 	}
@@ -116,13 +130,30 @@ func run(t *testing.T, seed uint64) {
 	healed := time.Now()
 	s.await(peeringLimit, "peerings", faults.missingPeering)
 	messages.finish(faults.set)
+	requests.finish(faults.set)
+
+	// The honest nodes must agree while the liars still lie, and all once they have stopped.
+	proposals.finish(faults.set)
+	s.await(settleLimit, "the shared log", shared.disagreement)
+	for _, name := range []string{testnet.LogName, failoverLog} {
+		s.await(settleLimit, "the honest nodes' "+name, func() string { return s.logDisagreement(name, s.honest(), false) })
+	}
+	s.await(settleLimit, "the honest nodes' heads", func() string { return heads.disagreement(s.honest()) })
+	s.finishSnapshots()
+	s.liars.stop()
 	s.await(settleLimit, "the log", log.disagreement)
-	s.await(settleLimit, "heads", heads.disagreement)
+	s.await(settleLimit, "the failover log", func() string { return s.logDisagreement(failoverLog, s.net.Members(), false) })
+	s.await(settleLimit, "heads", func() string { return heads.disagreement(s.net.Members()) })
 	settled := time.Since(healed)
 	log.audit()
+	failover.audit()
 	closeNet()
 	messages.audit()
-	t.Logf("%s; %s; settled in %v", messages, log, settled.Round(time.Second))
+	t.Logf("%d liars; %s; %s; %s; %s; %s; settled in %v", len(s.liars.names), messages, proposals, requests, log, failover, settled.Round(time.Second))
+}
+
+func (s *soak) honest() []*testnet.Member {
+	return slices.DeleteFunc(s.net.Members(), func(m *testnet.Member) bool { return s.liars.has(m.Name()) })
 }
 
 // rand returns the seed's random numbers for one purpose.
@@ -189,15 +220,6 @@ func (s *soak) name(is func(*testnet.Member) bool) string {
 
 func between(rng *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(rng.Int64N(int64(most-least)))
-}
-
-// pause sleeps, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // payload makes bytes that depend on id throughout. Most are small, and a few span frames.
