@@ -190,6 +190,8 @@ func (c *Core) Publish(now time.Time, word *codeword.Codeword, targets []peersto
 	}
 	if c.counts.Sent++; word.Relays == 0 {
 		c.counts.SentAsCopies++
+	} else {
+		b.front = newFront(word.Shape)
 	}
 	for _, q := range c.queues {
 		c.offer(now, m, q)
@@ -224,6 +226,14 @@ func (c *Core) Tick(now time.Time) (next time.Time) {
 				continue
 			}
 			soonest(expiry)
+			if m.body != nil && m.body.front.holdsBack() {
+				if stalled := m.touched.Add(patience(m.Shape)); now.Before(stalled) {
+					soonest(stalled)
+				} else {
+					m.body.front.open = m.ShareLength()
+					c.resume(m)
+				}
+			}
 			if m.delivered {
 				continue
 			}

@@ -44,6 +44,7 @@ type body struct {
 	share *codeword.Share
 	// targets is set at the origin: each one's share, or nil for copies.
 	targets map[peerstore.Key]*codeword.Share
+	front   *front // nil without shares
 }
 
 // contact is what has passed between this node and one peer about one message.

@@ -159,12 +159,26 @@ func (c *Core) NextPiece(now time.Time, q *Queue) *pb.Piece {
 			c.counts.CopiesSent++
 		} else {
 			c.counts.PiecesSent++
+			if f := m.body.front; f != nil {
+				if f.reached[to.out.sent-1]++; f.advance() {
+					c.resume(m)
+				}
+			}
 		}
 		q.turns++
 		q.served[m.origin], m.touched = q.turns, now
 		return piece
 	}
 	return nil
+}
+
+// resume queues the shares that m's front has held back.
+func (c *Core) resume(m *message) {
+	for _, q := range c.queues {
+		if to := m.contacts[q.peer]; to != nil && to.out.share != nil {
+			q.addPieces(to)
+		}
+	}
 }
 
 func (to *contact) nextPiece() *pb.Piece {
@@ -179,7 +193,7 @@ func (to *contact) nextPiece() *pb.Piece {
 		}
 	}
 	out.wanted = nil
-	if out.share == nil || out.sent == len(out.share.Pieces) {
+	if out.share == nil || out.sent == len(out.share.Pieces) || m.body.front != nil && out.sent >= m.body.front.open {
 		return nil
 	}
 	piece := &pb.Piece{Data: out.share.Pieces[out.sent], Next: out.share.Next[out.sent][:]}

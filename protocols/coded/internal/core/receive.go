@@ -252,11 +252,17 @@ func (c *Core) note(now time.Time, p *peer, note *pb.Note) (err error) {
 	case *pb.Note_DoneId:
 		from, err = c.contact(p, kind.DoneId)
 	}
-	if from != nil {
-		from.done = true
-		from.out.stop()
+	if from == nil {
+		return err
 	}
-	return err
+	if m := from.message; from.out.share != nil && m.body.front != nil {
+		if m.body.front.relays--; m.body.front.advance() {
+			c.resume(m)
+		}
+	}
+	from.done = true
+	from.out.stop()
+	return nil
 }
 
 func (c *Core) want(p *peer, want *pb.Want) error {
