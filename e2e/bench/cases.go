@@ -20,6 +20,9 @@ type benchCase struct {
 	targets func(p plan, median lookup) []verdict
 	// contest marks a table whose rows compete: it is charted and searched for a rival's wins.
 	contest bool
+	// block names the markers of a page between which the table stands, if not "figures".
+	// A case that is too slow to run with the others has its own.
+	block string
 }
 
 // lookup returns the median of a cell of one case.
@@ -28,7 +31,7 @@ type lookup func(row, column string) float64
 // Memory goes first, while nothing of an earlier case is left to be freed. Stars
 // go last: the runtime keeps their goroutines' descriptors, which slows every
 // later garbage collection.
-var allCases = []benchCase{memoryCase, allocsCase, floodCase, fanoutCase, channelCase, roundCase, shapedCase, logCase, replicatedCase, snapshotCase, sidecarCase, directCase, starCase}
+var allCases = []benchCase{memoryCase, allocsCase, floodCase, fanoutCase, channelCase, roundCase, shapedCase, logCase, replicatedCase, snapshotCase, sidecarCase, directCase, codingCase, meshCase, codedCase, starCase}
 
 func caseNames() []string {
 	var names []string

@@ -92,6 +92,10 @@ func (c *cluster) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return c.awaitPeerings(ctx)
+}
+
+func (c *cluster) awaitPeerings(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*stallTimeout)
 	defer cancel()
 	for _, n := range c.nodes {

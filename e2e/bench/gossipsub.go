@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/peer"
 )
 
 const (
@@ -37,24 +38,9 @@ func gossipsub(name string, window int, subOpts []pubsub.SubOpt, opts ...pubsub.
 			if err != nil {
 				return nil, err
 			}
-			if topics[i], err = ps.Join("votes"); err != nil {
+			if topics[i], err = subscribe(ctx, e, ps, h.ID(), func(payload []byte) { deliver(i, payload) }, subOpts...); err != nil {
 				return nil, err
 			}
-			sub, err := topics[i].Subscribe(subOpts...)
-			if err != nil {
-				return nil, err
-			}
-			e.spawn(func() error {
-				for {
-					m, err := sub.Next(ctx)
-					if err != nil {
-						return err
-					}
-					if m.ReceivedFrom != h.ID() {
-						deliver(i, m.Data)
-					}
-				}
-			})
 		}
 		if err := connectHosts(ctx, hosts, gossipEdges(topo)); err != nil {
 			return nil, err
@@ -71,6 +57,30 @@ func gossipsub(name string, window int, subOpts []pubsub.SubOpt, opts ...pubsub.
 		return func(from int, payload []byte) error { return topics[from].Publish(ctx, bytes.Clone(payload)) }, nil
 	}
 	return contender{name: name, rival: true, window: window, start: start}
+}
+
+// subscribe joins the topic, and hands over what others publish until the trial ends.
+func subscribe(ctx context.Context, e *env, ps *pubsub.PubSub, self peer.ID, handle func([]byte), opts ...pubsub.SubOpt) (*pubsub.Topic, error) {
+	topic, err := ps.Join("votes")
+	if err != nil {
+		return nil, err
+	}
+	sub, err := topic.Subscribe(opts...)
+	if err != nil {
+		return nil, err
+	}
+	e.spawn(func() error {
+		for {
+			m, err := sub.Next(ctx)
+			if err != nil {
+				return err
+			}
+			if m.ReceivedFrom != self {
+				handle(m.Data)
+			}
+		}
+	})
+	return topic, nil
 }
 
 // gossipEdges adds the connections among receivers over which gossipsub relays.

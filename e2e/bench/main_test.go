@@ -13,6 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+func TestMain(m *testing.M) {
+	serveAsChild()
+	m.Run()
+}
+
 func bench(t *testing.T, args ...string) (string, error) {
 	t.Helper()
 	var out bytes.Buffer
@@ -86,7 +91,7 @@ func TestDocRewritesOnlyBetweenTheMarkers(t *testing.T) {
 	_, err := bench(t, "--render", path, "--doc", doc)
 	require.ErrorContains(t, err, "no place for figures")
 
-	require.NoError(t, os.WriteFile(doc, []byte("above\n"+beginMarker+"\nstale\n"+endMarker+"\nbelow\n"), 0o644))
+	require.NoError(t, os.WriteFile(doc, []byte("above\n"+"<!-- figures: begin -->"+"\nstale\n"+"<!-- figures: end -->"+"\nbelow\n"), 0o644))
 	for range 2 {
 		_, err = bench(t, "--render", path, "--doc", doc)
 		require.NoError(t, err)
@@ -94,7 +99,7 @@ func TestDocRewritesOnlyBetweenTheMarkers(t *testing.T) {
 	data, err := os.ReadFile(doc)
 	require.NoError(t, err)
 	text := string(data)
-	require.True(t, strings.HasPrefix(text, "above\n"+beginMarker) && strings.HasSuffix(text, endMarker+"\nbelow\n"), text)
+	require.True(t, strings.HasPrefix(text, "above\n"+"<!-- figures: begin -->") && strings.HasSuffix(text, "<!-- figures: end -->"+"\nbelow\n"), text)
 	require.NotContains(t, text, "stale")
 	require.Equal(t, 1, strings.Count(text, "a test machine"))
 	require.Contains(t, text, "3M (1.5M to 6M)")

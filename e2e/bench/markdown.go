@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -10,10 +11,7 @@ import (
 	"github.com/foggara/foggara/internal/atomicfile"
 )
 
-const (
-	beginMarker = "<!-- figures: begin -->"
-	endMarker   = "<!-- figures: end -->"
-)
+const mainBlock = "figures"
 
 // number prints about three significant digits.
 func number(v float64) string {
@@ -163,20 +161,39 @@ func onOtherTransport(ours, theirs string) bool {
 	return false
 }
 
-// rewrite replaces what stands between the markers of a page, and writes the chart beside it.
+// rewrite replaces what stands between the markers of each block of a page that
+// the result has a case for, and writes the chart beside it.
 func (r *result) rewrite(path string) error {
 	old, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	before, rest, begun := strings.Cut(string(old), beginMarker)
-	_, after, ended := strings.Cut(rest, endMarker)
-	if !begun || !ended {
-		return fmt.Errorf("%s has no place for figures: add the lines %s and %s", path, beginMarker, endMarker)
+	text, parts := string(old), map[string]*result{}
+	for _, c := range r.Settings.selected() {
+		block := cmp.Or(c.block, mainBlock)
+		if parts[block] == nil {
+			parts[block] = new(*r)
+			parts[block].Settings.Cases = nil
+		}
+		parts[block].Settings.Cases = append(parts[block].Settings.Cases, c.name)
 	}
 	chart := strings.TrimSuffix(path, filepath.Ext(path)) + ".svg"
-	if err := atomicfile.Write(chart, []byte(r.chart()), 0o644); err != nil {
-		return err
+	for block, part := range parts {
+		begin, end, link := "<!-- "+block+": begin -->", "<!-- "+block+": end -->", ""
+		before, rest, begun := strings.Cut(text, begin)
+		_, after, ended := strings.Cut(rest, end)
+		if !begun || !ended {
+			return fmt.Errorf("%s has no place for figures: add the lines %s and %s", path, begin, end)
+		}
+		if part.judge(); block == mainBlock {
+			link = filepath.Base(chart)
+		}
+		text = before + begin + "\n\n" + part.markdown(link) + end + after
 	}
-	return atomicfile.Write(path, []byte(before+beginMarker+"\n\n"+r.markdown(filepath.Base(chart))+endMarker+after), 0o644)
+	if part := parts[mainBlock]; part != nil {
+		if err := atomicfile.Write(chart, []byte(part.chart()), 0o644); err != nil {
+			return err
+		}
+	}
+	return atomicfile.Write(path, []byte(text), 0o644)
 }

@@ -34,7 +34,9 @@ type trial struct {
 	rival bool
 	// once marks a network too costly to build for each run: it gives all its samples in a row.
 	once bool
-	run  func(ctx context.Context, e *env) error
+	// patience is added to the time that the trial may take.
+	patience time.Duration
+	run      func(ctx context.Context, e *env) error
 }
 
 // env is what a trial runs in.
@@ -188,7 +190,7 @@ func (r *runner) runTrial(ctx context.Context, c benchCase, t trial, name string
 			return os.CreateTemp(r.profiles, notInFileName.ReplaceAllString(strings.ToLower(name), "-")+".*.pprof")
 		}
 	}
-	limit := trialTimeout + 10*time.Duration(e.samples)*r.Duration
+	limit := trialTimeout + t.patience + 10*time.Duration(e.samples)*r.Duration
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not done after %s", limit))
 	defer cancel()
 	ctx, e.fail = context.WithCancelCause(ctx)

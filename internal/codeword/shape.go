@@ -32,7 +32,7 @@ const (
 	// A relay forwards whole pieces, so its last adds one part in this many to
 	// the time. Small pieces cost more in hashes and framing than they save.
 	mostPerShare   = 16
-	fewestPerShare = 4
+	fewestPerShare = 8
 	smallestPiece  = 2 << 10
 )
 

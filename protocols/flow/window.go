@@ -7,9 +7,11 @@ import (
 
 const (
 	// A path starts with firstWindow, or with its share of firstWindows, since
-	// a broadcast starts all of a node's paths at once.
+	// a broadcast starts all of a node's paths at once. The share is for each
+	// firstTrip of its round trip, so that long paths start no slower than short ones.
 	firstWindow  = 32 << 10
 	firstWindows = 256 << 10
+	firstTrip    = 25 * time.Millisecond
 	minWindow    = 2 << 10
 	maxWindow    = 16 << 20
 	minFrame     = 1 << 10
@@ -61,7 +63,8 @@ type window struct {
 // open sizes a window, before its first frame, as one of so many.
 func (w *window) open(paths int) {
 	if w.size == 0 {
-		w.size = float64(min(max(firstWindows/paths, minWindow), firstWindow))
+		share := float64(firstWindows/paths) * max(float64(w.base())/float64(firstTrip), 1)
+		w.size = min(max(share, minWindow), firstWindow)
 	}
 }
 

@@ -1,0 +1,17 @@
+package main
+
+import (
+	"syscall"
+	"time"
+)
+
+// cpuTime is what this process has used, in all its threads.
+func cpuTime() time.Duration {
+	var created, exited, kernel, user syscall.Filetime
+	self, _ := syscall.GetCurrentProcess()
+	_ = syscall.GetProcessTimes(self, &created, &exited, &kernel, &user)
+	ticks := func(t syscall.Filetime) time.Duration {
+		return time.Duration(t.HighDateTime)<<32 | time.Duration(t.LowDateTime)
+	}
+	return (ticks(kernel) + ticks(user)) * 100
+}
