@@ -78,6 +78,7 @@ func TestCrashAndRestart(t *testing.T) {
 		c := newCluster(t)
 		c.Go(c.engine)
 		require.NoError(t, c.advance(t.Context(), 3))
+		require.NotZero(t, c.Node("v0").Coded().Stats().Delivered, "proposals are coded")
 
 		// Twelve blocks are more than resending covers, so v0 has to fetch them.
 		require.NoError(t, c.Crash("v0"))

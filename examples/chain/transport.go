@@ -9,7 +9,9 @@ import (
 
 	"github.com/ava-labs/simplex"
 
+	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
+	"github.com/foggara/foggara/protocols/coded"
 )
 
 // maxRecent is how many broadcasts are kept for resending: about eight rounds.
@@ -20,7 +22,8 @@ const maxRecent = 32
 // which needs no queue here: a send never blocks and never calls back.
 type transport struct {
 	committee
-	net *broadcast.Service
+	net       *broadcast.Service
+	proposals coded.Broadcaster
 	// asked is set by the first request for blocks.
 	asked atomic.Bool
 
@@ -28,10 +31,16 @@ type transport struct {
 	recent []broadcast.Message
 }
 
-// Broadcast ignores who was unreachable, since resend makes up for it.
+// Broadcast ignores who was unreachable, since resend makes up for it. A
+// proposal is large, so it goes by coded broadcast, unless that has no room.
 func (t *transport) Broadcast(m *simplex.Message) {
 	msg := encode(m)
 	t.remember(msg)
+	if m.VerifiedBlockMessage != nil {
+		if _, err := t.proposals.Broadcast(context.Background(), msg.Payload); err == nil {
+			return
+		}
+	}
 	if _, err := t.net.BroadcastToValidators(context.Background(), msg, t.net.Targets()); err != nil {
 		log.Debugw("not broadcast", "err", err)
 	}
@@ -82,25 +91,43 @@ func (t *transport) resend(ctx context.Context) error {
 	}
 }
 
-// receive hands messages to the engine, with the sender's verified key.
+// receive hands the messages of both lanes to the engine.
 func (t *transport) receive(ctx context.Context, engine *simplex.Epoch) error {
 	for {
 		got, err := t.net.Receive(ctx)
+		if err == nil {
+			err = t.handle(engine, got.From, got.Payload)
+		}
 		if err != nil {
-			return err
-		}
-		m, err := decode(t.committee, got.Payload)
-		if err != nil {
-			log.Warnw("unreadable message", "from", got.From, "err", err)
-			continue
-		}
-		// Simplex panics on an answer that comes before its first request, as
-		// one to a request from before a restart does.
-		if m.ReplicationResponse != nil && !t.asked.Load() {
-			continue
-		}
-		if err := engine.HandleMessage(m, got.From.Bytes()); err != nil {
 			return err
 		}
 	}
+}
+
+// receiveProposals does the same for coded messages.
+func (t *transport) receiveProposals(ctx context.Context, engine *simplex.Epoch) error {
+	for {
+		got, err := t.proposals.Receive(ctx)
+		if err == nil {
+			err = t.handle(engine, got.From, got.Payload)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// handle gives the engine a message, with its sender's verified key.
+func (t *transport) handle(engine *simplex.Epoch, from peerstore.Key, payload []byte) error {
+	m, err := decode(t.committee, payload)
+	if err != nil {
+		log.Warnw("unreadable message", "from", from, "err", err)
+		return nil
+	}
+	// Simplex panics on an answer that comes before its first request, as
+	// one to a request from before a restart does.
+	if m.ReplicationResponse != nil && !t.asked.Load() {
+		return nil
+	}
+	return engine.HandleMessage(m, from.Bytes())
 }

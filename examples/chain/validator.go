@@ -39,7 +39,7 @@ func validate(ctx context.Context, n *node.Node, blocks *ledger, signer peerstor
 		return err
 	}
 
-	net := &transport{committee: blocks.committee, net: n.Broadcaster()}
+	net := &transport{committee: blocks.committee, net: n.Broadcaster(), proposals: n.Coded()}
 	engine, err := simplex.NewEpoch(simplex.EpochConfig{
 		ID:                  self.Key.Bytes(),
 		Signer:              signer,
@@ -69,6 +69,7 @@ func validate(ctx context.Context, n *node.Node, blocks *ledger, signer peerstor
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return net.receive(ctx, engine) })
+	group.Go(func() error { return net.receiveProposals(ctx, engine) })
 	group.Go(func() error { return net.resend(ctx) })
 	// Simplex has no clock of its own.
 	for ticks := time.Tick(tick); ; {

@@ -35,14 +35,19 @@ func (a *app) open(args []string) (io.ReadCloser, error) {
 
 // readWhole reads the input as one payload.
 func (a *app) readWhole(ctx context.Context, args []string) ([]byte, error) {
+	return a.readUpTo(ctx, args, maxPayload, "split it")
+}
+
+// readUpTo is readWhole with another limit, and what to do about more.
+func (a *app) readUpTo(ctx context.Context, args []string, limit int, remedy string) ([]byte, error) {
 	in, err := a.open(args)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = in.Close() }()
-	payload, err := untilSignal(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(in, maxPayload+1)) })
-	if err == nil && len(payload) > maxPayload {
-		return nil, errors.New("the input is too large: the limit is 16 MiB, so split it")
+	payload, err := untilSignal(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(in, int64(limit)+1)) })
+	if err == nil && len(payload) > limit {
+		return nil, fmt.Errorf("the input is too large: the limit is %.4g MiB, so %s", float64(limit)/(1<<20), remedy)
 	}
 	return payload, err
 }

@@ -31,6 +31,7 @@ func newReceiveCommand(a *app) *cobra.Command {
 	var (
 		lane    laneFlag
 		channel string
+		coded   bool
 		count   uint64
 		timeout time.Duration
 	)
@@ -46,7 +47,8 @@ consumer at a time. At the timeout or on Ctrl-C, every message already taken is
 printed and the rest stay in the daemon. With --count it takes no more than N,
 and fails if fewer came.`,
 		Example: `  foggara receive
-  foggara receive --lane bulk --count 1 --timeout 10s --json`,
+  foggara receive --lane bulk --count 1 --timeout 10s --json
+  foggara receive --coded --count 1 --json`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			r := receiver{app: a, channel: channel, limit: math.MaxUint64, timeout: timeout}
 			counted := cmd.Flags().Changed("count")
@@ -56,7 +58,11 @@ and fails if fewer came.`,
 			if lane.set {
 				r.lanes = []foggarav1.Lane{lane.lane}
 			}
-			switch err := r.run(cmd.Context()); {
+			run := r.run
+			if coded {
+				run = r.runCoded
+			}
+			switch err := run(cmd.Context()); {
 			case err != nil || !counted || r.printed == count:
 				return err
 			case cmd.Context().Err() != nil:
@@ -68,6 +74,7 @@ and fails if fewer came.`,
 	}
 	addLaneFlag(cmd, &lane, "the `LANE` to receive from: urgent or bulk (default: both)")
 	a.addChannelFlag(cmd, &channel, "receive from")
+	addCodedFlag(cmd, &coded, "receive coded messages, in place of those of the lanes")
 	cmd.Flags().Uint64Var(&count, "count", 0, "stop after `N` messages (default: no limit)")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "stop after this long, such as 10s (default: no limit)")
 	return cmd
@@ -161,20 +168,24 @@ func (r *receiver) closeRequest() {
 }
 
 func (r *receiver) write(out *bufio.Writer, messages []*foggarav1.IncomingMessage) error {
-	// The writer keeps its first error for Flush.
 	for _, m := range messages {
-		if r.json {
-			_ = writeJSON(out, struct {
-				From    string `json:"from"`
-				Lane    string `json:"lane"`
-				Payload []byte `json:"payload"`
-				Peering uint64 `json:"peering"`
-				Channel string `json:"channel,omitempty"`
-			}{m.From, laneName(m.Lane), nonNil(m.Payload), m.Peering, m.Channel})
-		} else {
-			_, _ = fmt.Fprintf(out, "%s  %-6s  %s\n", text.Clean(validatorLabel(m.From, m.FromName)), cmp.Or(m.Channel, laneName(m.Lane)), text.Clean(string(m.Payload)))
-		}
+		r.writeOne(out, laneName(m.Lane), m)
 	}
-	r.printed += uint64(len(messages))
 	return out.Flush()
+}
+
+// writeOne leaves an error in out, for Flush.
+func (r *receiver) writeOne(out *bufio.Writer, lane string, m *foggarav1.IncomingMessage) {
+	if r.json {
+		_ = writeJSON(out, struct {
+			From    string `json:"from"`
+			Lane    string `json:"lane"`
+			Payload []byte `json:"payload"`
+			Peering uint64 `json:"peering"`
+			Channel string `json:"channel,omitempty"`
+		}{m.From, lane, nonNil(m.Payload), m.Peering, m.Channel})
+	} else {
+		_, _ = fmt.Fprintf(out, "%s  %-6s  %s\n", text.Clean(validatorLabel(m.From, m.FromName)), cmp.Or(m.Channel, lane), text.Clean(string(m.Payload)))
+	}
+	r.printed++
 }

@@ -15,8 +15,8 @@ import (
 
 func newBroadcastCommand(a *app) *cobra.Command {
 	var (
-		b     = broadcaster{FailedValidators: []string{}}
-		lines bool
+		b            = broadcaster{FailedValidators: []string{}}
+		lines, coded bool
 	)
 	cmd := &cobra.Command{
 		Use:   "broadcast [FILE]",
@@ -27,14 +27,23 @@ named with --to. Empty input is an empty message.
 It never waits on a full queue, and exits 0 whatever the counts. Delivered
 means queued for a live peering. Failed means that the validator is unreachable
 or its queue is full. Skipped is this node, a repeat, or a key that is unknown
-or unverified.`,
+or unverified.
+
+With --coded, a large message reaches the whole set in about the time of one
+upload, and is read with receive --coded. Validators whose release lacks that
+are skipped, and named. It fails while earlier ones still take all the room.`,
 		Example: `  echo hello | foggara broadcast
   foggara broadcast block.bin --lane bulk --to val1 --to val2
+  foggara broadcast block.bin --coded
   seq 1000 | foggara broadcast --lines --json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			b.messages = client(a, foggarav1connect.NewMessagesServiceClient)
-			if err := b.sendInput(cmd.Context(), a, args, lines); err != nil {
+			send := b.sendInput
+			if coded {
+				send = b.sendCoded
+			}
+			if err := send(cmd.Context(), a, args, lines); err != nil {
 				if b.sent > 0 {
 					return fmt.Errorf("stopped after line %d: %w", b.sent, err)
 				}
@@ -47,6 +56,9 @@ or unverified.`,
 			for _, key := range b.FailedValidators {
 				rows = append(rows, row("Failed for", validatorLabel(key, "")))
 			}
+			for _, key := range b.SkippedValidators {
+				rows = append(rows, row("Skipped for", validatorLabel(key, "")))
+			}
 			return a.print(b, rows...)
 		},
 	}
@@ -54,6 +66,7 @@ or unverified.`,
 	cmd.Flags().BoolVar(&lines, "lines", false, "send each line, without its newline, as a message")
 	addLaneFlag(cmd, &b.lane, "the `LANE` to send on: urgent (default) or bulk")
 	a.addChannelFlag(cmd, &b.channel, "send on")
+	addCodedFlag(cmd, &coded, "send by erasure-coded broadcast, which is faster for a large message")
 	return cmd
 }
 
@@ -65,11 +78,12 @@ type broadcaster struct {
 	to       []string
 	sent     int
 
-	Attempted        uint64   `json:"attempted"`
-	Delivered        uint64   `json:"delivered"`
-	Failed           uint64   `json:"failed"`
-	Skipped          uint64   `json:"skipped"`
-	FailedValidators []string `json:"failedValidators"`
+	Attempted         uint64   `json:"attempted"`
+	Delivered         uint64   `json:"delivered"`
+	Failed            uint64   `json:"failed"`
+	Skipped           uint64   `json:"skipped"`
+	FailedValidators  []string `json:"failedValidators"`
+	SkippedValidators []string `json:"skippedValidators,omitempty"`
 }
 
 func (b *broadcaster) sendInput(ctx context.Context, a *app, args []string, lines bool) error {
@@ -105,17 +119,35 @@ func (b *broadcaster) send(ctx context.Context, payloads [][]byte) error {
 	if err != nil {
 		return err
 	}
-	b.sent += len(payloads)
-	b.Attempted += uint64(res.Msg.Attempted)
-	b.Delivered += uint64(res.Msg.Delivered)
-	b.Failed += uint64(res.Msg.Failed)
-	b.Skipped += uint64(res.Msg.Skipped)
-	for _, key := range res.Msg.FailedValidators {
-		if !slices.Contains(b.FailedValidators, key) {
-			b.FailedValidators = append(b.FailedValidators, key)
+	b.count(len(payloads), res.Msg)
+	return nil
+}
+
+// broadcastCounts is the answer to a broadcast, coded or not.
+type broadcastCounts interface {
+	GetAttempted() uint32
+	GetDelivered() uint32
+	GetFailed() uint32
+	GetSkipped() uint32
+	GetFailedValidators() []string
+}
+
+func (b *broadcaster) count(messages int, res broadcastCounts) {
+	b.sent += messages
+	b.Attempted += uint64(res.GetAttempted())
+	b.Delivered += uint64(res.GetDelivered())
+	b.Failed += uint64(res.GetFailed())
+	b.Skipped += uint64(res.GetSkipped())
+	b.FailedValidators = appendNew(b.FailedValidators, res.GetFailedValidators())
+}
+
+func appendNew(keys, more []string) []string {
+	for _, key := range more {
+		if !slices.Contains(keys, key) {
+			keys = append(keys, key)
 		}
 	}
-	return nil
+	return keys
 }
 
 func newSendCommand(a *app) *cobra.Command {

@@ -112,6 +112,11 @@ func TestSharesAloneSurviveHalfOfTheRelays(t *testing.T) {
 		n.lie = withholdPieces
 	}
 	payload := w.send(w.nodes[0], 40*64*10)
+	for to, share := range w.takeShares(w.nodes[0]) {
+		for _, piece := range share {
+			w.carry(w.nodes[0], to, piece)
+		}
+	}
 	w.run(time.Second)
 	w.expect(1, payload, w.nodes[1:]...)
 	for _, n := range w.nodes {

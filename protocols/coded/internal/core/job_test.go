@@ -21,12 +21,7 @@ func (w *world) miscode() (string, map[*node][]*pb.Piece) {
 		pieces = append(pieces, w.payload(good.PieceSize()))
 	}
 	require.NoError(w.t, origin.Publish(w.now, codeword.Commit(good.Shape, pieces, Names(targets)), targets))
-	shares := map[*node][]*pb.Piece{}
-	for to, queue := range origin.out {
-		for range good.ShareLength() {
-			shares[to] = append(shares[to], origin.NextPiece(w.now, queue))
-		}
-	}
+	shares := w.takeShares(origin)
 	w.cut(origin, w.nodes...)
 	return string(good.Payload.Bytes()), shares
 }

@@ -11,12 +11,9 @@ import (
 func TestOriginsAreServedInTurn(t *testing.T) {
 	w := newWorld(t, 1, 4)
 	busy, quiet, relay := w.nodes[0], w.nodes[1], w.nodes[2]
-	for range 5 {
-		w.send(busy, 5000)
-	}
-	w.send(quiet, 5000)
-	for _, origin := range []*node{busy, quiet} {
-		for piece := origin.NextPiece(w.now, origin.out[relay]); piece != nil; piece = origin.NextPiece(w.now, origin.out[relay]) {
+	for _, origin := range []*node{busy, busy, busy, busy, busy, quiet} {
+		w.send(origin, 5000)
+		for _, piece := range w.takeShares(origin)[relay] {
 			w.carry(origin, relay, piece)
 		}
 	}

@@ -93,8 +93,8 @@ func TestARelayForwardsOneShareHoweverManyItIsNamedFor(t *testing.T) {
 	for i := range word.Shares {
 		origin.store.origins[0].messages[0].body.targets[relay.key] = &word.Shares[i]
 		w.open(origin, relay)
-		for range word.ShareLength() {
-			require.NoError(t, w.hand(origin, relay, origin.NextPiece(w.now, origin.out[relay])))
+		for _, piece := range w.takeShares(origin)[relay] {
+			require.NoError(t, w.hand(origin, relay, piece))
 		}
 	}
 	for relay.NextPiece(w.now, relay.out[w.nodes[2]]) != nil {

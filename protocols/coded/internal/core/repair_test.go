@@ -14,9 +14,9 @@ func TestAMessageSurvivesItsOriginAfterOneUpload(t *testing.T) {
 	w := newWorld(t, 1, 8)
 	origin := w.nodes[0]
 	payload := w.send(origin, 28*64)
-	for _, to := range w.nodes[1:] {
-		for range 4 {
-			w.carry(origin, to, origin.NextPiece(w.now, origin.out[to]))
+	for to, share := range w.takeShares(origin) {
+		for _, piece := range share[:4] {
+			w.carry(origin, to, piece)
 		}
 	}
 	w.cut(origin, w.nodes[1:]...)

@@ -129,6 +129,19 @@ func (w *world) send(from *node, size int) string {
 	return string(word.Payload.Bytes())
 }
 
+// takeShares returns the shares of the origin's last message, none held back, and sends nothing.
+func (w *world) takeShares(origin *node) map[*node][]*pb.Piece {
+	own := origin.store.byKey[origin.key].messages
+	m, shares := own[len(own)-1], map[*node][]*pb.Piece{}
+	m.body.front = nil
+	for to, queue := range origin.out {
+		for piece := origin.NextPiece(w.now, queue); piece != nil; piece = origin.NextPiece(w.now, queue) {
+			shares[to] = append(shares[to], piece)
+		}
+	}
+	return shares
+}
+
 func (w *world) sendCopies(from *node, size int) string {
 	word := w.encode(size, nil)
 	require.NoError(w.t, from.Publish(w.now, word, w.targets(from)))

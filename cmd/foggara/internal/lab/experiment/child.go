@@ -6,14 +6,12 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"flag"
 	"io"
 	"os"
-	"testing"
-	"testing/synctest"
 
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/scenario"
+	"github.com/foggara/foggara/internal/virtual"
 )
 
 // job is what a child reads from stdin.
@@ -65,10 +63,6 @@ func Child(stdin io.Reader, stdout io.Writer) error {
 	if !j.Virtual {
 		run()
 	}
-	// Only a test can start a bubble, so the process becomes one.
-	testing.Init()
-	_ = flag.CommandLine.Parse(nil)
-	test := func(t *testing.T) { synctest.Test(t, func(*testing.T) { run() }) }
-	testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{{Name: "scenario", F: test}}, nil, nil)
+	virtual.Main(run)
 	return nil
 }
