@@ -21,6 +21,8 @@ import (
 
 const (
 	scope = "coded"
+	// minFrame takes a third of a millisecond at 100 Mbit/s.
+	minFrame = 4 << 10
 
 	firstPause = 100 * time.Millisecond
 	maxPause   = 5 * time.Second
@@ -114,7 +116,7 @@ func (out *sender) run(ctx context.Context, conn network.Conn) error {
 	if err != nil {
 		return err
 	}
-	writer, err := flow.NewWriter(pieces, flow.WriterConfig{Scope: scope, Pacer: out.s.cfg.Pacer, Budget: out.s.cfg.Budget, OnEnd: fail})
+	writer, err := flow.NewWriter(pieces, flow.WriterConfig{Scope: scope, Pacer: out.s.cfg.Pacer, Budget: out.s.cfg.Budget, MinFrame: minFrame, OnEnd: fail})
 	if err != nil {
 		return err
 	}

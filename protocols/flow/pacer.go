@@ -70,9 +70,10 @@ type path struct {
 
 // turn is one writer's place in a path's line, which is in the order of due.
 type turn struct {
-	weight float64
-	due    float64 // the bytes that it has sent, over its weight
-	wake   chan struct{}
+	weight   float64
+	minFrame int
+	due      float64 // the bytes that it has sent, over its weight
+	wake     chan struct{}
 }
 
 // probe is a frame that asked for a receipt, with the frames before it that did not.
@@ -94,7 +95,7 @@ func (p *path) await(t *turn, want int, done <-chan struct{}) int {
 			p.enter(t)
 		}
 		p.window.open(max(int(p.pacer.count.Load()), 1))
-		now, frame := time.Now(), p.window.frame()
+		now, frame := time.Now(), p.window.frame(t.minFrame)
 		early := p.next.Sub(now)
 		open := p.line[0] == t && float64(p.inFlight) < p.window.size
 		if open && early <= paceSlack {

@@ -81,11 +81,11 @@ func (w *window) target() time.Duration {
 
 func (w *window) steadyTarget() time.Duration { return max(minTarget, w.base()/8) }
 
-// frame is the size of the next frame.
-func (w *window) frame() int {
+// frame is the size of the next frame. Only a small window takes it below least.
+func (w *window) frame(least int) int {
 	size := w.size / 4
 	if base := w.base(); base > 0 {
-		size = min(size, w.size*float64(frameTime)/float64(base))
+		size = min(size, max(w.size*float64(frameTime)/float64(base), float64(least)))
 	}
 	return int(min(max(size, minFrame), maxData))
 }

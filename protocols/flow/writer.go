@@ -33,6 +33,10 @@ type WriterConfig struct {
 	// Weight is the stream's part of a paced connection, against that of other
 	// streams with something to send (0: 1).
 	Weight int
+	// MinFrame keeps paced frames this long while the window holds four. Each costs
+	// a write and a receipt, and a connection that is one of many on an uplink seems
+	// slower than it is, and so gets shorter frames than its votes need.
+	MinFrame int
 	// Budget bounds the queue together with all others.
 	Budget *Budget
 	// Queue bounds the items that wait. An empty queue takes one item of any
@@ -146,7 +150,7 @@ func (w *Writer) start(s network.Stream) error {
 	}
 	w.stream, w.sender, w.credit = s, sender, opening.Credit
 	if w.cfg.Pacer != nil {
-		w.turn = turn{weight: float64(max(w.cfg.Weight, 1)), wake: make(chan struct{}, 1)}
+		w.turn = turn{weight: float64(max(w.cfg.Weight, 1)), minFrame: w.cfg.MinFrame, wake: make(chan struct{}, 1)}
 		w.path, w.untimed = w.cfg.Pacer.join(s.Conn()), true
 	}
 	w.workers.Go(w.readSignals)
