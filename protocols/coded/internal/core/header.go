@@ -12,7 +12,11 @@ import (
 	"github.com/foggara/foggara/protocols/coded/internal/pb"
 )
 
-const signedPrefix = "\xfffoggara/coded/1"
+const (
+	signedPrefix = "\xfffoggara/coded/1"
+	// maxSignature fits RSA's longest. ECDSA would verify one that a relay had padded.
+	maxSignature = 1 << 10
+)
 
 // name stands for a validator in headers and shares, since a key may be kilobytes long.
 func name(key peerstore.Key) codeword.Hash { return sha256.Sum256([]byte(key.String())) }
@@ -39,6 +43,9 @@ type header struct {
 func parseHeader(h *pb.Header) (*header, error) {
 	if len(h.Origin) != sha256.Size || len(h.PayloadRoot) != sha256.Size || len(h.SharesRoot) != sha256.Size {
 		return nil, errors.New("a header has a hash of the wrong length")
+	}
+	if len(h.Signature) > maxSignature {
+		return nil, errors.New("a header's signature is too long")
 	}
 	shape := codeword.Shape{Size: int(h.Size), Relays: int(h.Relays), Pieces: int(h.Pieces)}
 	if err := shape.Check(); err != nil {

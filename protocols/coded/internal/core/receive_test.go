@@ -102,6 +102,22 @@ func TestARelayForwardsOneShareHoweverManyItIsNamedFor(t *testing.T) {
 	require.EqualValues(t, word.ShareLength(), relay.counts.PiecesSent)
 }
 
+func TestAShareThatComesAgainAfterAnEvictionIsForwardedFromItsStart(t *testing.T) {
+	w := newWorld(t, 1, 4)
+	origin, relay, other := w.nodes[0], w.nodes[1], w.nodes[2]
+	w.send(origin, 5000)
+	share := w.takeShares(origin)[relay]
+	for _, piece := range share[:3] {
+		w.carry(origin, relay, piece)
+		w.carry(relay, other, relay.NextPiece(w.now, relay.out[other]))
+	}
+	m := relay.store.byKey[origin.key].messages[0]
+	relay.store.release(m)
+	require.True(t, relay.embody(w.now, m))
+	w.carry(origin, relay, share[0])
+	require.Equal(t, share[0].Data, relay.NextPiece(w.now, relay.out[other]).Data)
+}
+
 func TestAPayloadAboveTheLimitIsRefusedAndReported(t *testing.T) {
 	w := newWorld(t, 1, 4)
 	small := w.nodes[3]

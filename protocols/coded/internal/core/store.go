@@ -144,6 +144,7 @@ func (s *store) release(m *message) {
 	m.body, m.waiting = nil, true
 	for _, c := range m.contacts {
 		c.out.stop()
+		c.out.sent = 0 // a later body may have another share
 	}
 }
 
