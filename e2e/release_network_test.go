@@ -55,6 +55,10 @@ func formNetwork(t *testing.T, founder, joiner string, tr transport) {
 	require.Equal(t, records, b.log("read", "--wait", a.appendLines(records)).ok())
 	a.waitConfirmed(2000)
 	require.Equal(t, a.logStatus().Digest, b.logStatus().Digest)
+	if a.binary == binary { // the release follows a log with snapshots as any other, and is a replica
+		a.snapshot("put", writeFile(t, "state", "state"), "--at", "2000").ok()
+		a.appendLines("record 2000", "--at", "2000", "--replicas", "1")
+	}
 
 	// Each command line drives the other's daemon.
 	a.binary, b.binary = b.binary, a.binary

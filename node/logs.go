@@ -12,6 +12,7 @@ import (
 func (n *Node) startLogs() (err error) {
 	cfg := n.cfg.Cascade
 	cfg.Network, cfg.Dir = n.network.Name, n.home.path(logsName)
+	or(&cfg.Budget, n.cfg.Broadcast.Budget)
 	if cfg.Preferred == nil {
 		cfg.Preferred = n.limits.Trusted
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/socket"
 	"github.com/foggara/foggara/protocols/cascade"
+	"github.com/foggara/foggara/protocols/flow"
 )
 
 func logClient(home string) foggarav1connect.LogServiceClient {
@@ -125,4 +126,13 @@ func TestAStrangerFollowsManyLogsFromOneFeederAndStillHearsHeads(t *testing.T) {
 		require.NoError(t, told.Announce([]byte("tip")))
 		hosttest.Eventually(t, 5*time.Second, "the head", func() bool { return len(heard.Latest()) == 1 })
 	})
+}
+
+func TestLogsDrawOnTheNodesMemory(t *testing.T) {
+	n := start(t, Config{Network: &Network{Name: "test"}, Listen: loopback()})
+	l, err := n.Logs().Open(cascade.LogConfig{Name: "blocks", Writers: []peer.ID{n.ID()}})
+	require.NoError(t, err)
+	_, err = l.Append(t.Context(), make([]byte, 1<<20))
+	require.NoError(t, err)
+	require.Greater(t, n.cfg.Broadcast.Budget.Used(flow.Stores), 1<<20)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/foggara/foggara/node"
+	"github.com/foggara/foggara/protocols/cascade"
 )
 
 const (
@@ -74,7 +75,11 @@ func measureReplicated(start func(context.Context, *env) (chain, error)) func(co
 	}
 }
 
-type replicatedLog struct{ foggaraChain }
+// replicatedLog keeps as many records unacknowledged as JetStream's client does.
+type replicatedLog struct {
+	foggaraChain
+	ahead uint64
+}
 
 func startReplicatedLog(ctx context.Context, e *env) (chain, error) {
 	// The followers are validators, and so count as replicas.
@@ -82,7 +87,7 @@ func startReplicatedLog(ctx context.Context, e *env) (chain, error) {
 	if err != nil {
 		return nil, err
 	}
-	var l replicatedLog
+	l := replicatedLog{ahead: uint64(3 * e.batch)}
 	l.writer, err = c.openLog(0, -1)
 	for i := 1; i < 3 && err == nil; i++ {
 		l.leaf, err = c.openLog(i, 0)
@@ -94,11 +99,17 @@ func startReplicatedLog(ctx context.Context, e *env) (chain, error) {
 }
 
 func (l replicatedLog) append(ctx context.Context, records [][]byte) error {
-	_, err := l.writer.AppendReplicated(ctx, 1, records...)
-	return err
+	b, err := l.writer.Append(ctx, records...)
+	if err != nil || b.LSN <= l.ahead {
+		return err
+	}
+	return l.stored(ctx, b.LSN-l.ahead)
 }
 
-func (replicatedLog) stored(context.Context, uint64) error { return nil }
+func (l replicatedLog) stored(ctx context.Context, n uint64) error {
+	_, err := l.writer.WaitReplicas(ctx, cascade.Bookmark{Term: 1, LSN: n}, 1)
+	return err
+}
 
 // natsCluster is one stream on three clustered servers, with its client at the stream's leader.
 type natsCluster struct{ natsChain }

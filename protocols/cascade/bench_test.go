@@ -3,14 +3,14 @@ package cascade
 import (
 	"cmp"
 	"fmt"
+	"runtime"
+	"runtime/metrics"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/libp2p/go-libp2p"
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -121,7 +121,7 @@ func liveHeap() float64 { return float64(hosttest.LiveHeap()) / (1 << 20) }
 // Only a build without cgo has Pebble's memory on the heap. Run it with -benchtime 1x.
 func BenchmarkBusyLogs(b *testing.B) {
 	const logs, record = 100, 64 << 10
-	each := 16 << 20
+	each := 8 << 20
 	if testing.Short() {
 		each = 1 << 20
 	}
@@ -129,7 +129,8 @@ func BenchmarkBusyLogs(b *testing.B) {
 		"budget": func() *flow.Budget { return flow.NewBudget(0) }, "unbounded": func() *flow.Budget { return nil },
 	} {
 		b.Run(name, func(b *testing.B) {
-			from, to := hosttest.New(b, flow.Muxer(), unlimited), hosttest.New(b, flow.Muxer(), unlimited)
+			runtime.GC()
+			from, to := hosttest.New(b, flow.Muxer()), hosttest.New(b, flow.Muxer())
 			writer, follower := serve(b, from, Config{Dir: b.TempDir(), Budget: budget()}), serve(b, to, Config{Dir: b.TempDir(), Budget: budget()})
 			hosttest.Connect(b, to, from)
 			var flood errgroup.Group
@@ -147,20 +148,21 @@ func BenchmarkBusyLogs(b *testing.B) {
 					return cmp.Or(err, copied.Wait(b.Context(), last))
 				})
 			}
+			// What the last collection found, since forcing one would hold up the flood.
+			live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 			done, peak := make(chan error), 0.0
 			go func() { done <- flood.Wait() }()
-			for running := true; running; peak = max(peak, liveHeap()) {
+			for running := true; running; peak = max(peak, float64(live[0].Value.Uint64())/(1<<20)) {
 				select {
 				case err := <-done:
 					require.NoError(b, err)
 					running = false
-				case <-time.After(250 * time.Millisecond):
+				case <-time.After(50 * time.Millisecond):
 				}
+				metrics.Read(live)
 			}
 			b.ReportMetric(peak/2, "MiB/node")
 			b.ReportMetric(peak/2/(flow.DefaultMemory>>20), "of-budget")
 		})
 	}
 }
-
-var unlimited = libp2p.ResourceManager(&network.NullResourceManager{})
