@@ -99,6 +99,13 @@ func Attach(n *node.Node, comet *cmtnode.Node, cfg Config) (*Adapter, error) {
 			return nil, errors.Join(err, a.close())
 		}
 	}
+	a.tasks.Go(func(ctx context.Context) {
+		select {
+		case <-comet.Quit():
+			a.tasks.Cancel()
+		case <-ctx.Done():
+		}
+	})
 	set.start()
 	a.blocks.start()
 	peerings.start()

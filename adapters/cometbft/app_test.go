@@ -26,13 +26,15 @@ type app struct {
 	abci.BaseApplication
 	// fill, if it is set, says how many random bytes to put in a block.
 	fill atomic.Pointer[func(height int64) int]
+	// applying, if it is set, is told of each block.
+	applying atomic.Pointer[func(height int64)]
 
 	mu       sync.Mutex
 	height   int64
 	hash     []byte
 	snapshot []byte
 	txs      [][]byte // the short ones
-	punished [][]byte
+	punished int
 	// proposed holds the blocks that this app filled, and decided all that it has applied.
 	proposed, decided map[int64]time.Time
 }
@@ -69,6 +71,9 @@ func (a *app) PrepareProposal(_ context.Context, r *abci.RequestPrepareProposal)
 }
 
 func (a *app) FinalizeBlock(_ context.Context, r *abci.RequestFinalizeBlock) (*abci.ResponseFinalizeBlock, error) {
+	if applying := a.applying.Load(); applying != nil {
+		(*applying)(r.Height)
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.decided[r.Height] = time.Now()
@@ -82,9 +87,7 @@ func (a *app) FinalizeBlock(_ context.Context, r *abci.RequestFinalizeBlock) (*a
 			reply.ValidatorUpdates = append(reply.ValidatorUpdates, abci.Ed25519ValidatorUpdate(update[8:], int64(binary.BigEndian.Uint64(update))))
 		}
 	}
-	for _, m := range r.Misbehavior {
-		a.punished = append(a.punished, m.Validator.Address)
-	}
+	a.punished += len(r.Misbehavior)
 	sum := sha256.Sum256(slices.Concat(a.hash, r.Hash))
 	a.height, a.hash, reply.AppHash = r.Height, sum[:], sum[:]
 	if r.Height == snapshotHeight {

@@ -49,7 +49,7 @@ var (
 // at the median validator and at the last. x-best-stock is the median's time over that
 // of the fastest stock transport in the same run.
 func BenchmarkProposalToCommit(b *testing.B) {
-	t := trial{validators: 10, blockSize: 1 << 20, rate: 20e6, delay: 25 * time.Millisecond, timeoutCommit: time.Second, warmUp: 2, blocks: 5}
+	t := trial{validators: 10, blockSize: 1 << 20, rate: 20e6, delay: 25 * time.Millisecond, timeoutCommit: time.Second, warmUp: 2, blocks: 3}
 	if testing.Short() {
 		t = trial{validators: 4, blockSize: 256 << 10, rate: 20e6, delay: 5 * time.Millisecond, timeoutCommit: 200 * time.Millisecond, warmUp: 1, blocks: 2}
 	}

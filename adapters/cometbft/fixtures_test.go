@@ -192,8 +192,22 @@ func powerTx(of *member, power uint64) []byte {
 func (c *chain) await(what string, done func() bool) {
 	c.t.Helper()
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
-		require.True(c.t, time.Now().Before(deadline), "waited too long for %s", what)
+		if time.Now().After(deadline) {
+			c.t.Fatalf("waited too long for %s:\n%s", what, c)
+		}
 	}
+}
+
+// String says where each member that runs on Foggara is.
+func (c *chain) String() (text string) {
+	for i, m := range c.members {
+		if m.adapter != nil {
+			rs := m.adapter.blocks.state.GetRoundState()
+			text += fmt.Sprintf("member %d: %d/%d/%v, syncing %t, parts %s, %+v\n", i, rs.Height, rs.Round, rs.Step,
+				m.comet.ConsensusReactor().WaitSync(), rs.ProposalBlockParts.StringShort(), m.adapter.Stats())
+		}
+	}
+	return text
 }
 
 func (c *chain) awaitPeers(m *member, channels, streams int) {

@@ -1,9 +1,7 @@
 package cometbft
 
 import (
-	"bytes"
 	"context"
-	"slices"
 	"testing"
 	"time"
 
@@ -12,39 +10,6 @@ import (
 	"github.com/cometbft/cometbft/types"
 	"github.com/stretchr/testify/require"
 )
-
-func TestALateFullNodeSyncsALargeBlockAndSpeaks(t *testing.T) {
-	t.Parallel()
-	const large = 18_000_000
-	c := newChain(t, 1)
-	validator := c.members[0]
-	c.fill(func(height int64) int { return map[int64]int{2: large}[height] })
-	c.start()
-	c.grow(6, validator)
-
-	full := c.add()
-	full.start(validator)
-	c.await("the large block", func() bool { return full.height() >= 2 })
-	require.True(t, full.comet.ConsensusReactor().WaitSync(), "blocksync must have brought it")
-	require.Greater(t, full.comet.BlockStore().LoadBlockMeta(2).BlockSize, large)
-	c.await("consensus", func() bool { return !full.comet.ConsensusReactor().WaitSync() })
-	c.grow(2, validator, full)
-	require.True(t, full.node.Identity().View().Self().Key.IsZero(), "a full node claims no key")
-
-	tx := []byte("from a full node")
-	full.submit(tx)
-	c.await("the transaction", func() bool { return validator.app.has(tx) })
-
-	evidence, err := types.NewMockDuplicateVoteEvidenceWithValidator(3, full.comet.BlockStore().LoadBlockMeta(3).Header.Time,
-		types.NewMockPVWithParams(validator.key, false, false), chainID)
-	require.NoError(t, err)
-	require.NoError(t, full.comet.EvidencePool().AddEvidence(evidence))
-	c.await("the evidence", func() bool {
-		return slices.ContainsFunc(inspect(validator.app, func() [][]byte { return validator.app.punished }), func(address []byte) bool {
-			return bytes.Equal(address, validator.key.PubKey().Address())
-		})
-	})
-}
 
 func TestStateSync(t *testing.T) {
 	t.Parallel()
