@@ -122,7 +122,7 @@ result.trees.forEach((tree, i) =>
 draw("upload", () => {
   const protocols = [...new Set(result.nodes.flatMap((n) => Object.keys(n.upload ?? {})))].sort();
   return {
-    legend: { type: "scroll", top: 0, left: 48, right: 0, itemWidth: 14 },
+    legend: { type: "scroll", top: 0, left: 72, right: 0, itemWidth: 14 },
     grid: { ...grid, top: 34 },
     xAxis: { type: "category", data: result.nodes.map((n) => n.name) },
     yAxis: { type: "value", name: "MB", nameTextStyle: { align: "right" } },

@@ -50,7 +50,7 @@ function drawMeasure(element) {
     ];
   });
   draw(element.id, () => ({
-    legend: { type: "scroll", top: 0, left: 48, right: 0, icon: "roundRect", itemHeight: 4, itemWidth: 16 },
+    legend: { type: "scroll", top: 0, left: 72, right: 0, icon: "roundRect", itemHeight: 4, itemWidth: 16 },
     grid: { ...grid, top: 44, bottom: 44 },
     tooltip: { trigger: "item", renderMode: "richText", confine: true, formatter: (/** @type {Hover} */ p) => `${p.seriesName}: ${round(p.value[1])} ${unit}` },
     xAxis: { name: key, nameLocation: "middle", nameGap: 26, splitLine: { show: false }, ...(numeric ? { type: "value", scale: true, minInterval: 1 } : { type: "category", data: categories }) },
