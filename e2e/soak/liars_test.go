@@ -31,9 +31,10 @@ type liars struct {
 }
 
 // pickLiars takes up to a third of the nodes, and leaves the first two, which write the logs.
+// The first liar is the shared log's third writer.
 func pickLiars(rng *rand.Rand, names []string) *liars {
 	l := &liars{names: slices.Clone(names[2:]), tamperers: map[string]*tamper.Tamperer{}}
-	rng.Shuffle(len(l.names), func(i, j int) { l.names[i], l.names[j] = l.names[j], l.names[i] })
+	l.names[1] = l.names[1+rng.IntN(len(l.names)-1)]
 	l.names = l.names[:min(rng.IntN(len(names)/3+2), len(names)/3)]
 	for _, name := range l.names {
 		l.tamperers[name] = tamper.New()

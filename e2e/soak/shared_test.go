@@ -35,15 +35,20 @@ func verifyAgreed(r cascade.Record) error {
 }
 
 // extraLogs are the network's logs beside the testnet's own.
-func (s *soak) extraLogs() []cascade.LogConfig {
+func (s *soak) extraLogs(node string) []cascade.LogConfig {
 	const keepAll = 1 << 30 // in place of the node's own limit
 	var writers []peer.ID
 	for _, name := range sharedWriters {
 		writers = append(writers, s.net.Member(name).ID())
 	}
+	verify := verifyAgreed
+	if s.liars.has(node) && slices.Contains(sharedWriters, node) {
+		// Or it would find its own records false, and stop feeding them to others.
+		verify = func(cascade.Record) error { return errors.New("not this writer's record") }
+	}
 	return []cascade.LogConfig{
 		{Name: failoverLog, Writers: writers[:2], RetainBytes: keepAll},
-		{Name: sharedLog, Writers: writers, Shared: true, Verify: verifyAgreed, RetainBytes: keepAll},
+		{Name: sharedLog, Writers: writers, Shared: true, Verify: verify, RetainBytes: keepAll},
 	}
 }
 

@@ -46,7 +46,7 @@ func seedRange(t *testing.T) (first, last uint64) {
 	switch {
 	case *seeds != "":
 	case testing.Short():
-		return 1, 1
+		return 3, 3 // it has two liars
 	default:
 		return 1, 3
 	}
@@ -88,7 +88,7 @@ func run(t *testing.T, seed uint64) {
 		Configure: func(name string, cfg *node.Config) {
 			cfg.Grace, cfg.RetainBytes, cfg.Cascade.MaxFollowers = grace, retain, 2
 			cfg.Broadcast.QueueMessages, cfg.Broadcast.InboxBytes = 4, 1<<10
-			cfg.Network.Logs = append(cfg.Network.Logs, s.extraLogs()...)
+			cfg.Network.Logs = append(cfg.Network.Logs, s.extraLogs(name)...)
 			if s.liars.has(name) {
 				cfg.Libp2p = append(cfg.Libp2p, s.liars.tamperers[name].Option())
 			}
