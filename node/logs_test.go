@@ -95,7 +95,7 @@ func TestAStrangerFollowsEveryLogOfTheNetworkAndStillHearsHeads(t *testing.T) {
 }
 
 func TestAStrangerFollowsManyLogsFromOneFeederAndStillHearsHeads(t *testing.T) {
-	logs := 200
+	logs := 255 // with the topic below, all that a node may join
 	if testing.Short() {
 		logs = 100
 	}

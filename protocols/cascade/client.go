@@ -24,10 +24,11 @@ const fetchTimeout = time.Minute
 
 // client puts requests about one log to other nodes.
 type client struct {
-	log    *replica
-	host   host.Host
-	dialer *dial.Dialer
-	topic  *heads.Topic // nil without gossip
+	log     *replica
+	host    host.Host
+	dialer  *dial.Dialer
+	bundler *streams.Bundler
+	topic   *heads.Topic // nil without gossip
 	// hear gets each reply, for its seals and manifests.
 	hear func(context.Context, *reply)
 }
@@ -61,7 +62,7 @@ func (c *client) call(ctx context.Context, to peer.AddrInfo, hello *pb.Hello) (r
 	if hello.Op == pb.Op_OP_FETCH {
 		limit, timeout = maxFetchReply, fetchTimeout
 	}
-	err = streams.Call(ctx, conn, logProtocol, timeout, hello, func(s *streams.Stream) (err error) {
+	err = c.bundler.Call(ctx, conn, timeout, hello, func(s *streams.Stream) (err error) {
 		var m pb.Reply
 		if err = frame.Read(s, &m, limit); err == nil {
 			r, err = parseReply(to.ID, &m)

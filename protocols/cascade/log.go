@@ -34,7 +34,7 @@ type Log struct {
 // startLog puts the parts of a log around its open replica, and starts them.
 func (s *Service) startLog(r *replica, topic *heads.Topic) *Log {
 	l := &Log{replica: r, svc: s, topic: topic, place: &place{interrupt: func() {}}}
-	client := &client{log: r, host: s.host, dialer: s.dialer, topic: l.topic}
+	client := &client{log: r, host: s.host, dialer: s.dialer, bundler: s.bundler, topic: l.topic}
 	l.appender = &appender{log: r, key: s.key, due: make(chan struct{}, 1)}
 	l.auditor = &auditor{evidence: newEvidence(), log: r, client: client, due: make(chan struct{}, 1)}
 	l.replication = &replication{log: r, client: client, due: make(chan struct{}, 1), synced: map[peer.ID]syncedAt{}}

@@ -28,7 +28,10 @@ import (
 	"github.com/foggara/foggara/protocols/heads"
 )
 
-const logProtocol protocol.ID = "/foggara/log/1"
+const (
+	logProtocol    protocol.ID = "/foggara/log/1"
+	bundleProtocol protocol.ID = "/foggara/log-bundle/1"
+)
 
 // Bounds on the requests that are being answered.
 const (
@@ -43,6 +46,7 @@ var logger = logging.Logger("foggara/cascade")
 type Service struct {
 	host    host.Host
 	dialer  *dial.Dialer
+	bundler *streams.Bundler
 	key     crypto.PrivKey
 	gossip  *heads.Service
 	cfg     Config
@@ -67,7 +71,8 @@ func New(h host.Host, gossip *heads.Service, cfg Config) (*Service, error) {
 	group := tasks.New(context.Background())
 	s := &Service{
 		host: h, dialer: dial.For(h), key: h.Peerstore().PrivKey(h.ID()), gossip: gossip, cfg: cfg,
-		tasks: group, fetches: semaphore.NewWeighted(maxFetches), opening: newLock(group), logs: map[chain.Digest]*Log{},
+		bundler: &streams.Bundler{Tasks: group, Protocol: logProtocol, Bundle: bundleProtocol, Timeout: cfg.Timeout},
+		tasks:   group, fetches: semaphore.NewWeighted(maxFetches), opening: newLock(group), logs: map[chain.Digest]*Log{},
 	}
 	if s.key == nil {
 		return nil, fmt.Errorf("%w: the host's peerstore does not hold its private key", ErrInvalid)
@@ -84,7 +89,9 @@ func New(h host.Host, gossip *heads.Service, cfg Config) (*Service, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	gate := &streams.Gate{Tasks: group, Timeout: cfg.Timeout, PerPeer: maxPeerHellos, Strangers: maxStrangerHellos, Trusted: s.trusts}
-	h.SetStreamHandler(logProtocol, streams.Hello(gate, maxHello, s.serve))
+	handle := streams.Hello(gate, maxHello, s.serve)
+	h.SetStreamHandler(logProtocol, handle)
+	h.SetStreamHandler(bundleProtocol, s.bundler.Handler(handle))
 	uploads := &streams.Gate{Tasks: group, Timeout: cfg.Timeout, PerPeer: maxPeerUploads, Strangers: maxStrangerUploads, Trusted: s.trusts}
 	h.SetStreamHandler(snapshotProtocol, streams.Hello(uploads, maxHello, s.upload))
 	return s, nil
@@ -284,6 +291,7 @@ func (s *Service) Logs() []*Log {
 func (s *Service) Close() (err error) {
 	s.closing.Do(func() {
 		s.host.RemoveStreamHandler(logProtocol)
+		s.host.RemoveStreamHandler(bundleProtocol)
 		s.host.RemoveStreamHandler(snapshotProtocol)
 		s.tasks.Stop()
 		for _, l := range s.Logs() {

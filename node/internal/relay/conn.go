@@ -3,7 +3,6 @@ package relay
 import (
 	"context"
 	"io"
-	"net"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/streams"
 )
 
 const (
@@ -57,9 +57,10 @@ func splice(ctx context.Context, a, b pipe) {
 	back.Wait()
 }
 
-// conn is a pipe as the connection that libp2p secures, or that yamux runs on.
+// conn is a pipe as the connection that libp2p secures.
 type conn struct {
 	pipe
+	streams.NoAddrs
 	via     network.Conn // to the relay
 	limited bool
 	release func() // called once, on Close
@@ -79,10 +80,3 @@ func (c *conn) LocalMultiaddr() multiaddr.Multiaddr { return dial.AnyCircuit }
 func (c *conn) Stat() network.ConnStats {
 	return network.ConnStats{Stats: network.Stats{Limited: c.limited}}
 }
-func (c *conn) LocalAddr() net.Addr  { return noAddr{} }
-func (c *conn) RemoteAddr() net.Addr { return noAddr{} }
-
-type noAddr struct{}
-
-func (noAddr) Network() string { return "circuit" }
-func (noAddr) String() string  { return "circuit" }

@@ -15,6 +15,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/streams"
 )
 
 // circuits is the libp2p transport for /p2p-circuit. libp2p's own cannot dial
@@ -102,5 +103,5 @@ func (l listener) Close() error {
 	return nil
 }
 
-func (listener) Addr() net.Addr                 { return noAddr{} }
+func (listener) Addr() net.Addr                 { return streams.NoAddrs{} }
 func (listener) Multiaddr() multiaddr.Multiaddr { return dial.AnyCircuit }

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-yamux/v5"
 
+	"github.com/foggara/foggara/internal/streams"
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/peerstore"
@@ -23,8 +24,7 @@ const (
 	beat    = time.Second
 	silence = 4 * time.Second
 
-	// circuitWindow is what one circuit of a tunnel may have on its way. It is
-	// fixed, for the reason that flow.Muxer gives.
+	// circuitWindow is what one circuit of a tunnel may have on its way.
 	circuitWindow = 2 << 20
 	// maxCircuits lets each end open one to every validator, and a spare.
 	maxCircuits = 2 * peerstore.MaxValidators
@@ -56,21 +56,10 @@ func (w watched) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Close ends a Read too, which has just moved its deadline.
-func (w watched) Close() error { return w.Reset() }
-
 // newTunnel takes over a stream on which the tunnel has been agreed.
 func newTunnel(stream network.Stream, sentry bool) (t *tunnel, err error) {
-	cfg := yamux.DefaultConfig()
-	cfg.LogOutput, cfg.EnableKeepAlive, cfg.ConnectionWriteTimeout = io.Discard, false, time.Minute
-	cfg.InitialStreamWindowSize, cfg.MaxStreamWindowSize = circuitWindow, circuitWindow
-	cfg.MaxIncomingStreams, cfg.AcceptBacklog = maxCircuits, maxCircuits
 	t = &tunnel{conn: stream.Conn(), sentry: sentry}
-	start := yamux.Server
-	if stream.Stat().Direction == network.DirOutbound {
-		start = yamux.Client
-	}
-	t.session, err = start(&conn{pipe: watched{stream, &t.silent}, via: t.conn, release: func() {}}, cfg, nil)
+	t.session, err = streams.NewSession(watched{stream, &t.silent}, circuitWindow, maxCircuits)
 	return t, err
 }
 
