@@ -137,10 +137,8 @@ func TestAValidatorCannotClaimAnothersPeerID(t *testing.T) {
 	require.Contains(t, witness.validatorRow(thief.key).Reason, "pinned to "+victim.id)
 
 	// The thief's node claims the victim's key, which nothing pins to it.
-	claim := thief.run("bind", "--pinned", victim.name)
-	claim.ok()
-	require.Contains(t, claim.stderr, "does not count")
-	thief.pipe("x", "send", witness.name).fails()
+	thief.run("bind", "--pinned", victim.name).fails("not pinned")
+	require.Equal(t, thief.key, thief.status().Validator)
 	witness.requireDelivers(victim)
 }
 

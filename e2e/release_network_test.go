@@ -107,9 +107,14 @@ func TestReleasedHomesOpenWhole(t *testing.T) {
 			s := stored{log: h.logStatus(), id: h.run("id").ok(), records: h.log("read").ok(), topics: strings.Join(h.topics(), " ")}
 			s.log.State, s.log.Feeder, s.log.Confirmed = "", "", 0
 			for _, v := range decode[struct {
-				Validators []struct{ Key, Name, PeerID string }
+				Validators []struct {
+					Key, Name, PeerID string
+					Leaving           bool
+				}
 			}](h.run("validators", "--json")).Validators {
-				s.set += fmt.Sprintln(v)
+				if !v.Leaving { // which ends with the time
+					s.set += fmt.Sprintln(v)
+				}
 			}
 			return s
 		}

@@ -90,6 +90,8 @@ func (s *Store) CheckBinding(b *Binding) error {
 		return fmt.Errorf("%w before it was attached: make a new one that is valid for longer", ErrExpired)
 	case m != nil && m.Peer != "" && m.Peer != s.ID():
 		return fmt.Errorf("%w: the validator set pins %s to %s: change the pin first", ErrDisplaced, b.Validator.Short(), m.Peer)
+	case best != nil && best.Serial > b.Serial && !best.IsRevocation() && best.Peer != s.ID():
+		return fmt.Errorf("%w, and this node %w, by a newer one to %s: bind again to move the key back", ErrSuperseded, ErrDisplaced, best.Peer)
 	case best != nil && best.Serial > b.Serial:
 		return fmt.Errorf("%w: its serial is %d, and one with %d is known: make a new one", ErrSuperseded, b.Serial, best.Serial)
 	}

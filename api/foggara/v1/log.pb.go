@@ -382,10 +382,8 @@ type LogAppendResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The bookmark of the last record; with no records, that of the log's end.
 	Bookmark string `protobuf:"bytes,1,opt,name=bookmark,proto3" json:"bookmark,omitempty"`
-	// The request's replicas. A daemon that predates them answers 0, and has not waited.
-	Replicas uint32 `protobuf:"varint,2,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	// With replicas: the peer IDs of those that have synced the records.
-	Holders       []string `protobuf:"bytes,3,rep,name=holders,proto3" json:"holders,omitempty"`
+	// Set if the request asked for replicas. A daemon that predates them leaves it out, and has not waited.
+	Replication   *Replication `protobuf:"bytes,2,opt,name=replication,proto3" json:"replication,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,14 +425,53 @@ func (x *LogAppendResponse) GetBookmark() string {
 	return ""
 }
 
-func (x *LogAppendResponse) GetReplicas() uint32 {
+func (x *LogAppendResponse) GetReplication() *Replication {
 	if x != nil {
-		return x.Replicas
+		return x.Replication
 	}
-	return 0
+	return nil
 }
 
-func (x *LogAppendResponse) GetHolders() []string {
+// Replication is who else has an append's records.
+type Replication struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The peer IDs of those that have synced them.
+	Holders       []string `protobuf:"bytes,1,rep,name=holders,proto3" json:"holders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Replication) Reset() {
+	*x = Replication{}
+	mi := &file_api_foggara_v1_log_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Replication) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Replication) ProtoMessage() {}
+
+func (x *Replication) ProtoReflect() protoreflect.Message {
+	mi := &file_api_foggara_v1_log_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Replication.ProtoReflect.Descriptor instead.
+func (*Replication) Descriptor() ([]byte, []int) {
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Replication) GetHolders() []string {
 	if x != nil {
 		return x.Holders
 	}
@@ -457,7 +494,7 @@ type LogReadRequest struct {
 
 func (x *LogReadRequest) Reset() {
 	*x = LogReadRequest{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[6]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -469,7 +506,7 @@ func (x *LogReadRequest) String() string {
 func (*LogReadRequest) ProtoMessage() {}
 
 func (x *LogReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[6]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -482,7 +519,7 @@ func (x *LogReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReadRequest.ProtoReflect.Descriptor instead.
 func (*LogReadRequest) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{6}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LogReadRequest) GetName() string {
@@ -523,7 +560,7 @@ type LogReadResponse struct {
 
 func (x *LogReadResponse) Reset() {
 	*x = LogReadResponse{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[7]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -535,7 +572,7 @@ func (x *LogReadResponse) String() string {
 func (*LogReadResponse) ProtoMessage() {}
 
 func (x *LogReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[7]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -548,7 +585,7 @@ func (x *LogReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReadResponse.ProtoReflect.Descriptor instead.
 func (*LogReadResponse) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{7}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LogReadResponse) GetRecords() []*LogRecord {
@@ -570,7 +607,7 @@ type LogWaitRequest struct {
 
 func (x *LogWaitRequest) Reset() {
 	*x = LogWaitRequest{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[8]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +619,7 @@ func (x *LogWaitRequest) String() string {
 func (*LogWaitRequest) ProtoMessage() {}
 
 func (x *LogWaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[8]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +632,7 @@ func (x *LogWaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogWaitRequest.ProtoReflect.Descriptor instead.
 func (*LogWaitRequest) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{8}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LogWaitRequest) GetName() string {
@@ -620,7 +657,7 @@ type LogWaitResponse struct {
 
 func (x *LogWaitResponse) Reset() {
 	*x = LogWaitResponse{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[9]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +669,7 @@ func (x *LogWaitResponse) String() string {
 func (*LogWaitResponse) ProtoMessage() {}
 
 func (x *LogWaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[9]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +682,7 @@ func (x *LogWaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogWaitResponse.ProtoReflect.Descriptor instead.
 func (*LogWaitResponse) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{9}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{10}
 }
 
 type LogListRequest struct {
@@ -656,7 +693,7 @@ type LogListRequest struct {
 
 func (x *LogListRequest) Reset() {
 	*x = LogListRequest{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[10]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +705,7 @@ func (x *LogListRequest) String() string {
 func (*LogListRequest) ProtoMessage() {}
 
 func (x *LogListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[10]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +718,7 @@ func (x *LogListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogListRequest.ProtoReflect.Descriptor instead.
 func (*LogListRequest) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{10}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{11}
 }
 
 type LogListResponse struct {
@@ -694,7 +731,7 @@ type LogListResponse struct {
 
 func (x *LogListResponse) Reset() {
 	*x = LogListResponse{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[11]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -706,7 +743,7 @@ func (x *LogListResponse) String() string {
 func (*LogListResponse) ProtoMessage() {}
 
 func (x *LogListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[11]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -719,7 +756,7 @@ func (x *LogListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogListResponse.ProtoReflect.Descriptor instead.
 func (*LogListResponse) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{11}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogListResponse) GetLogs() []*LogStatus {
@@ -779,7 +816,7 @@ type LogStatus struct {
 
 func (x *LogStatus) Reset() {
 	*x = LogStatus{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[12]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +828,7 @@ func (x *LogStatus) String() string {
 func (*LogStatus) ProtoMessage() {}
 
 func (x *LogStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[12]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +841,7 @@ func (x *LogStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus.ProtoReflect.Descriptor instead.
 func (*LogStatus) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{12}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogStatus) GetName() string {
@@ -966,7 +1003,7 @@ type LogSlot struct {
 
 func (x *LogSlot) Reset() {
 	*x = LogSlot{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[13]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1015,7 @@ func (x *LogSlot) String() string {
 func (*LogSlot) ProtoMessage() {}
 
 func (x *LogSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[13]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1028,7 @@ func (x *LogSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogSlot.ProtoReflect.Descriptor instead.
 func (*LogSlot) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{13}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LogSlot) GetPeerId() string {
@@ -1041,7 +1078,7 @@ type LogPruneRequest struct {
 
 func (x *LogPruneRequest) Reset() {
 	*x = LogPruneRequest{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[14]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1090,7 @@ func (x *LogPruneRequest) String() string {
 func (*LogPruneRequest) ProtoMessage() {}
 
 func (x *LogPruneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[14]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1103,7 @@ func (x *LogPruneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPruneRequest.ProtoReflect.Descriptor instead.
 func (*LogPruneRequest) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{14}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LogPruneRequest) GetName() string {
@@ -1099,7 +1136,7 @@ type LogPruneResponse struct {
 
 func (x *LogPruneResponse) Reset() {
 	*x = LogPruneResponse{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[15]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +1148,7 @@ func (x *LogPruneResponse) String() string {
 func (*LogPruneResponse) ProtoMessage() {}
 
 func (x *LogPruneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[15]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +1161,7 @@ func (x *LogPruneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPruneResponse.ProtoReflect.Descriptor instead.
 func (*LogPruneResponse) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{15}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LogPruneResponse) GetFirst() uint64 {
@@ -1167,7 +1204,7 @@ type LogDropSlotRequest struct {
 
 func (x *LogDropSlotRequest) Reset() {
 	*x = LogDropSlotRequest{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[16]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1216,7 @@ func (x *LogDropSlotRequest) String() string {
 func (*LogDropSlotRequest) ProtoMessage() {}
 
 func (x *LogDropSlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[16]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1229,7 @@ func (x *LogDropSlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogDropSlotRequest.ProtoReflect.Descriptor instead.
 func (*LogDropSlotRequest) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{16}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LogDropSlotRequest) GetName() string {
@@ -1224,7 +1261,7 @@ type LogResyncResponse struct {
 
 func (x *LogResyncResponse) Reset() {
 	*x = LogResyncResponse{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[17]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1273,7 @@ func (x *LogResyncResponse) String() string {
 func (*LogResyncResponse) ProtoMessage() {}
 
 func (x *LogResyncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[17]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1286,7 @@ func (x *LogResyncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogResyncResponse.ProtoReflect.Descriptor instead.
 func (*LogResyncResponse) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{17}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LogResyncResponse) GetApplied() uint64 {
@@ -1285,7 +1322,7 @@ type LogRemoveRequest struct {
 
 func (x *LogRemoveRequest) Reset() {
 	*x = LogRemoveRequest{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[18]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1334,7 @@ func (x *LogRemoveRequest) String() string {
 func (*LogRemoveRequest) ProtoMessage() {}
 
 func (x *LogRemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[18]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1347,7 @@ func (x *LogRemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRemoveRequest.ProtoReflect.Descriptor instead.
 func (*LogRemoveRequest) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{18}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LogRemoveRequest) GetName() string {
@@ -1339,7 +1376,7 @@ type LogRemoveResponse struct {
 
 func (x *LogRemoveResponse) Reset() {
 	*x = LogRemoveResponse{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[19]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1351,7 +1388,7 @@ func (x *LogRemoveResponse) String() string {
 func (*LogRemoveResponse) ProtoMessage() {}
 
 func (x *LogRemoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[19]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1364,7 +1401,7 @@ func (x *LogRemoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRemoveResponse.ProtoReflect.Descriptor instead.
 func (*LogRemoveResponse) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{19}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LogRemoveResponse) GetUnreleased() []string {
@@ -1393,7 +1430,7 @@ type LogPromoteRequest struct {
 
 func (x *LogPromoteRequest) Reset() {
 	*x = LogPromoteRequest{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[20]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1442,7 @@ func (x *LogPromoteRequest) String() string {
 func (*LogPromoteRequest) ProtoMessage() {}
 
 func (x *LogPromoteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[20]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1455,7 @@ func (x *LogPromoteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPromoteRequest.ProtoReflect.Descriptor instead.
 func (*LogPromoteRequest) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{20}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LogPromoteRequest) GetName() string {
@@ -1453,7 +1490,7 @@ type LogPromoteResponse struct {
 
 func (x *LogPromoteResponse) Reset() {
 	*x = LogPromoteResponse{}
-	mi := &file_api_foggara_v1_log_proto_msgTypes[21]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1465,7 +1502,7 @@ func (x *LogPromoteResponse) String() string {
 func (*LogPromoteResponse) ProtoMessage() {}
 
 func (x *LogPromoteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_foggara_v1_log_proto_msgTypes[21]
+	mi := &file_api_foggara_v1_log_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1478,7 +1515,7 @@ func (x *LogPromoteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPromoteResponse.ProtoReflect.Descriptor instead.
 func (*LogPromoteResponse) Descriptor() ([]byte, []int) {
-	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{21}
+	return file_api_foggara_v1_log_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LogPromoteResponse) GetStatus() *LogStatus {
@@ -1546,11 +1583,12 @@ const file_api_foggara_v1_log_proto_rawDesc = "" +
 	"\arecords\x18\x02 \x03(\v2\x15.foggara.v1.LogRecordR\arecords\x12\x0e\n" +
 	"\x02at\x18\x03 \x01(\x04R\x02at\x12\x1a\n" +
 	"\breplicas\x18\x04 \x01(\rR\breplicas\x123\n" +
-	"\atimeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"e\n" +
+	"\atimeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"j\n" +
 	"\x11LogAppendResponse\x12\x1a\n" +
-	"\bbookmark\x18\x01 \x01(\tR\bbookmark\x12\x1a\n" +
-	"\breplicas\x18\x02 \x01(\rR\breplicas\x12\x18\n" +
-	"\aholders\x18\x03 \x03(\tR\aholders\"h\n" +
+	"\bbookmark\x18\x01 \x01(\tR\bbookmark\x129\n" +
+	"\vreplication\x18\x02 \x01(\v2\x17.foggara.v1.ReplicationR\vreplication\"'\n" +
+	"\vReplication\x12\x18\n" +
+	"\aholders\x18\x01 \x03(\tR\aholders\"h\n" +
 	"\x0eLogReadRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x04R\x05start\x12\x16\n" +
@@ -1657,7 +1695,7 @@ func file_api_foggara_v1_log_proto_rawDescGZIP() []byte {
 	return file_api_foggara_v1_log_proto_rawDescData
 }
 
-var file_api_foggara_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_api_foggara_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_api_foggara_v1_log_proto_goTypes = []any{
 	(*LogRequest)(nil),          // 0: foggara.v1.LogRequest
 	(*LogCreateRequest)(nil),    // 1: foggara.v1.LogCreateRequest
@@ -1665,67 +1703,69 @@ var file_api_foggara_v1_log_proto_goTypes = []any{
 	(*LogRecord)(nil),           // 3: foggara.v1.LogRecord
 	(*LogAppendRequest)(nil),    // 4: foggara.v1.LogAppendRequest
 	(*LogAppendResponse)(nil),   // 5: foggara.v1.LogAppendResponse
-	(*LogReadRequest)(nil),      // 6: foggara.v1.LogReadRequest
-	(*LogReadResponse)(nil),     // 7: foggara.v1.LogReadResponse
-	(*LogWaitRequest)(nil),      // 8: foggara.v1.LogWaitRequest
-	(*LogWaitResponse)(nil),     // 9: foggara.v1.LogWaitResponse
-	(*LogListRequest)(nil),      // 10: foggara.v1.LogListRequest
-	(*LogListResponse)(nil),     // 11: foggara.v1.LogListResponse
-	(*LogStatus)(nil),           // 12: foggara.v1.LogStatus
-	(*LogSlot)(nil),             // 13: foggara.v1.LogSlot
-	(*LogPruneRequest)(nil),     // 14: foggara.v1.LogPruneRequest
-	(*LogPruneResponse)(nil),    // 15: foggara.v1.LogPruneResponse
-	(*LogDropSlotRequest)(nil),  // 16: foggara.v1.LogDropSlotRequest
-	(*LogResyncResponse)(nil),   // 17: foggara.v1.LogResyncResponse
-	(*LogRemoveRequest)(nil),    // 18: foggara.v1.LogRemoveRequest
-	(*LogRemoveResponse)(nil),   // 19: foggara.v1.LogRemoveResponse
-	(*LogPromoteRequest)(nil),   // 20: foggara.v1.LogPromoteRequest
-	(*LogPromoteResponse)(nil),  // 21: foggara.v1.LogPromoteResponse
-	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
+	(*Replication)(nil),         // 6: foggara.v1.Replication
+	(*LogReadRequest)(nil),      // 7: foggara.v1.LogReadRequest
+	(*LogReadResponse)(nil),     // 8: foggara.v1.LogReadResponse
+	(*LogWaitRequest)(nil),      // 9: foggara.v1.LogWaitRequest
+	(*LogWaitResponse)(nil),     // 10: foggara.v1.LogWaitResponse
+	(*LogListRequest)(nil),      // 11: foggara.v1.LogListRequest
+	(*LogListResponse)(nil),     // 12: foggara.v1.LogListResponse
+	(*LogStatus)(nil),           // 13: foggara.v1.LogStatus
+	(*LogSlot)(nil),             // 14: foggara.v1.LogSlot
+	(*LogPruneRequest)(nil),     // 15: foggara.v1.LogPruneRequest
+	(*LogPruneResponse)(nil),    // 16: foggara.v1.LogPruneResponse
+	(*LogDropSlotRequest)(nil),  // 17: foggara.v1.LogDropSlotRequest
+	(*LogResyncResponse)(nil),   // 18: foggara.v1.LogResyncResponse
+	(*LogRemoveRequest)(nil),    // 19: foggara.v1.LogRemoveRequest
+	(*LogRemoveResponse)(nil),   // 20: foggara.v1.LogRemoveResponse
+	(*LogPromoteRequest)(nil),   // 21: foggara.v1.LogPromoteRequest
+	(*LogPromoteResponse)(nil),  // 22: foggara.v1.LogPromoteResponse
+	(*durationpb.Duration)(nil), // 23: google.protobuf.Duration
 }
 var file_api_foggara_v1_log_proto_depIdxs = []int32{
 	3,  // 0: foggara.v1.LogAppendRequest.records:type_name -> foggara.v1.LogRecord
-	22, // 1: foggara.v1.LogAppendRequest.timeout:type_name -> google.protobuf.Duration
-	3,  // 2: foggara.v1.LogReadResponse.records:type_name -> foggara.v1.LogRecord
-	12, // 3: foggara.v1.LogListResponse.logs:type_name -> foggara.v1.LogStatus
-	13, // 4: foggara.v1.LogStatus.slots:type_name -> foggara.v1.LogSlot
-	22, // 5: foggara.v1.LogPromoteRequest.catch_up:type_name -> google.protobuf.Duration
-	12, // 6: foggara.v1.LogPromoteResponse.status:type_name -> foggara.v1.LogStatus
-	1,  // 7: foggara.v1.LogService.Create:input_type -> foggara.v1.LogCreateRequest
-	2,  // 8: foggara.v1.LogService.Follow:input_type -> foggara.v1.LogFollowRequest
-	4,  // 9: foggara.v1.LogService.Append:input_type -> foggara.v1.LogAppendRequest
-	4,  // 10: foggara.v1.LogService.AppendStream:input_type -> foggara.v1.LogAppendRequest
-	6,  // 11: foggara.v1.LogService.Read:input_type -> foggara.v1.LogReadRequest
-	8,  // 12: foggara.v1.LogService.Wait:input_type -> foggara.v1.LogWaitRequest
-	10, // 13: foggara.v1.LogService.List:input_type -> foggara.v1.LogListRequest
-	0,  // 14: foggara.v1.LogService.Status:input_type -> foggara.v1.LogRequest
-	14, // 15: foggara.v1.LogService.Prune:input_type -> foggara.v1.LogPruneRequest
-	16, // 16: foggara.v1.LogService.DropSlot:input_type -> foggara.v1.LogDropSlotRequest
-	0,  // 17: foggara.v1.LogService.Promote:input_type -> foggara.v1.LogRequest
-	0,  // 18: foggara.v1.LogService.Resync:input_type -> foggara.v1.LogRequest
-	0,  // 19: foggara.v1.LogService.Verify:input_type -> foggara.v1.LogRequest
-	18, // 20: foggara.v1.LogAdminService.Remove:input_type -> foggara.v1.LogRemoveRequest
-	20, // 21: foggara.v1.LogAdminService.Promote:input_type -> foggara.v1.LogPromoteRequest
-	12, // 22: foggara.v1.LogService.Create:output_type -> foggara.v1.LogStatus
-	12, // 23: foggara.v1.LogService.Follow:output_type -> foggara.v1.LogStatus
-	5,  // 24: foggara.v1.LogService.Append:output_type -> foggara.v1.LogAppendResponse
-	5,  // 25: foggara.v1.LogService.AppendStream:output_type -> foggara.v1.LogAppendResponse
-	7,  // 26: foggara.v1.LogService.Read:output_type -> foggara.v1.LogReadResponse
-	9,  // 27: foggara.v1.LogService.Wait:output_type -> foggara.v1.LogWaitResponse
-	11, // 28: foggara.v1.LogService.List:output_type -> foggara.v1.LogListResponse
-	12, // 29: foggara.v1.LogService.Status:output_type -> foggara.v1.LogStatus
-	15, // 30: foggara.v1.LogService.Prune:output_type -> foggara.v1.LogPruneResponse
-	12, // 31: foggara.v1.LogService.DropSlot:output_type -> foggara.v1.LogStatus
-	12, // 32: foggara.v1.LogService.Promote:output_type -> foggara.v1.LogStatus
-	17, // 33: foggara.v1.LogService.Resync:output_type -> foggara.v1.LogResyncResponse
-	12, // 34: foggara.v1.LogService.Verify:output_type -> foggara.v1.LogStatus
-	19, // 35: foggara.v1.LogAdminService.Remove:output_type -> foggara.v1.LogRemoveResponse
-	21, // 36: foggara.v1.LogAdminService.Promote:output_type -> foggara.v1.LogPromoteResponse
-	22, // [22:37] is the sub-list for method output_type
-	7,  // [7:22] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	23, // 1: foggara.v1.LogAppendRequest.timeout:type_name -> google.protobuf.Duration
+	6,  // 2: foggara.v1.LogAppendResponse.replication:type_name -> foggara.v1.Replication
+	3,  // 3: foggara.v1.LogReadResponse.records:type_name -> foggara.v1.LogRecord
+	13, // 4: foggara.v1.LogListResponse.logs:type_name -> foggara.v1.LogStatus
+	14, // 5: foggara.v1.LogStatus.slots:type_name -> foggara.v1.LogSlot
+	23, // 6: foggara.v1.LogPromoteRequest.catch_up:type_name -> google.protobuf.Duration
+	13, // 7: foggara.v1.LogPromoteResponse.status:type_name -> foggara.v1.LogStatus
+	1,  // 8: foggara.v1.LogService.Create:input_type -> foggara.v1.LogCreateRequest
+	2,  // 9: foggara.v1.LogService.Follow:input_type -> foggara.v1.LogFollowRequest
+	4,  // 10: foggara.v1.LogService.Append:input_type -> foggara.v1.LogAppendRequest
+	4,  // 11: foggara.v1.LogService.AppendStream:input_type -> foggara.v1.LogAppendRequest
+	7,  // 12: foggara.v1.LogService.Read:input_type -> foggara.v1.LogReadRequest
+	9,  // 13: foggara.v1.LogService.Wait:input_type -> foggara.v1.LogWaitRequest
+	11, // 14: foggara.v1.LogService.List:input_type -> foggara.v1.LogListRequest
+	0,  // 15: foggara.v1.LogService.Status:input_type -> foggara.v1.LogRequest
+	15, // 16: foggara.v1.LogService.Prune:input_type -> foggara.v1.LogPruneRequest
+	17, // 17: foggara.v1.LogService.DropSlot:input_type -> foggara.v1.LogDropSlotRequest
+	0,  // 18: foggara.v1.LogService.Promote:input_type -> foggara.v1.LogRequest
+	0,  // 19: foggara.v1.LogService.Resync:input_type -> foggara.v1.LogRequest
+	0,  // 20: foggara.v1.LogService.Verify:input_type -> foggara.v1.LogRequest
+	19, // 21: foggara.v1.LogAdminService.Remove:input_type -> foggara.v1.LogRemoveRequest
+	21, // 22: foggara.v1.LogAdminService.Promote:input_type -> foggara.v1.LogPromoteRequest
+	13, // 23: foggara.v1.LogService.Create:output_type -> foggara.v1.LogStatus
+	13, // 24: foggara.v1.LogService.Follow:output_type -> foggara.v1.LogStatus
+	5,  // 25: foggara.v1.LogService.Append:output_type -> foggara.v1.LogAppendResponse
+	5,  // 26: foggara.v1.LogService.AppendStream:output_type -> foggara.v1.LogAppendResponse
+	8,  // 27: foggara.v1.LogService.Read:output_type -> foggara.v1.LogReadResponse
+	10, // 28: foggara.v1.LogService.Wait:output_type -> foggara.v1.LogWaitResponse
+	12, // 29: foggara.v1.LogService.List:output_type -> foggara.v1.LogListResponse
+	13, // 30: foggara.v1.LogService.Status:output_type -> foggara.v1.LogStatus
+	16, // 31: foggara.v1.LogService.Prune:output_type -> foggara.v1.LogPruneResponse
+	13, // 32: foggara.v1.LogService.DropSlot:output_type -> foggara.v1.LogStatus
+	13, // 33: foggara.v1.LogService.Promote:output_type -> foggara.v1.LogStatus
+	18, // 34: foggara.v1.LogService.Resync:output_type -> foggara.v1.LogResyncResponse
+	13, // 35: foggara.v1.LogService.Verify:output_type -> foggara.v1.LogStatus
+	20, // 36: foggara.v1.LogAdminService.Remove:output_type -> foggara.v1.LogRemoveResponse
+	22, // 37: foggara.v1.LogAdminService.Promote:output_type -> foggara.v1.LogPromoteResponse
+	23, // [23:38] is the sub-list for method output_type
+	8,  // [8:23] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_api_foggara_v1_log_proto_init() }
@@ -1739,7 +1779,7 @@ func file_api_foggara_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_foggara_v1_log_proto_rawDesc), len(file_api_foggara_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

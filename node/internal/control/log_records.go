@@ -53,14 +53,17 @@ func (s logService) append(ctx context.Context, req *foggarav1.LogAppendRequest)
 	if err != nil {
 		return nil, err
 	}
-	res := &foggarav1.LogAppendResponse{Bookmark: last.String(), Replicas: req.Replicas}
-	if req.Replicas == 0 || len(req.Records) == 0 {
+	res := &foggarav1.LogAppendResponse{Bookmark: last.String()}
+	if req.Replicas == 0 {
+		return res, nil
+	}
+	if res.Replication = new(foggarav1.Replication); len(req.Records) == 0 {
 		return res, nil
 	}
 	ctx, cancel := withLimit(ctx, req.Timeout)
 	defer cancel()
 	holders, err := l.WaitReplicas(ctx, last, int(min(req.Replicas, math.MaxInt32)))
-	if res.Holders = peerStrings(holders); errors.Is(err, context.DeadlineExceeded) {
+	if res.Replication.Holders = peerStrings(holders); errors.Is(err, context.DeadlineExceeded) {
 		timeout := connect.NewError(connect.CodeDeadlineExceeded, err)
 		if detail, err := connect.NewErrorDetail(res); err == nil {
 			timeout.AddDetail(detail)

@@ -21,7 +21,7 @@ type hidingGater struct {
 func (g hidingGater) InterceptAddrDial(id peer.ID, addr multiaddr.Multiaddr) bool {
 	allowed := addr.Equal(dial.AnyCircuit)
 	if g.sentries.has(id) {
-		allowed = !dial.IsCircuit(addr)
+		allowed = g.sentries.leadsTo(id, addr)
 	}
 	return allowed && g.ConnectionGater.InterceptAddrDial(id, addr)
 }

@@ -48,6 +48,16 @@ func (l *sentries) has(id peer.ID) bool {
 	return l.byID[id] != nil
 }
 
+// leadsTo reports whether addr is one that the operator gave for a sentry, or could
+// come from a name there. Its other addresses may lie beyond the private network.
+func (l *sentries) leadsTo(id peer.ID, addr multiaddr.Multiaddr) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.byID[id] != nil && !dial.IsCircuit(addr) && slices.ContainsFunc(l.byID[id].Addrs, func(given multiaddr.Multiaddr) bool {
+		return given.Equal(addr) || !dial.IP(given).IsValid()
+	})
+}
+
 // names reports whether addr starts with the DNS name of a sentry.
 func (l *sentries) names(addr multiaddr.Multiaddr) bool {
 	l.mu.Lock()

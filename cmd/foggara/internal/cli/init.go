@@ -129,6 +129,9 @@ func (f *initFlags) loadNetwork() (network *node.Network, err error) {
 func (f *initFlags) loadSet(ctx context.Context, a *app) (err error) {
 	if f.set = new(setfile.File); f.validators != "" {
 		if f.set, err = a.loadSet(ctx, f.validators, f.scheme); err != nil {
+			if f.network == "" && f.networkFile == "" {
+				err = fmt.Errorf("%w (unless the file gives a chain ID, add --network NAME too)", err)
+			}
 			return err
 		}
 	}

@@ -113,11 +113,11 @@ func (w *appender) append(ctx context.Context, payloads [][]byte) error {
 	if err != nil {
 		return err
 	}
-	if res.Msg.Replicas != w.replicas {
+	if w.replicas > 0 && res.Msg.Replication == nil {
 		return errors.New("the daemon does not know --replicas: restart it with this version of foggara")
 	}
 	w.count += uint64(len(payloads))
-	w.bookmark, w.holders = res.Msg.Bookmark, res.Msg.Holders
+	w.bookmark, w.holders = res.Msg.Bookmark, res.Msg.Replication.GetHolders()
 	return nil
 }
 

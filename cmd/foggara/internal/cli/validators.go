@@ -72,15 +72,15 @@ func (a *app) printValidators(list []*foggarav1.ValidatorStatus) error {
 		Path    string  `json:"path"`
 	}
 	validators := []validatorJSON{}
-	rows := [][]string{row("NAME", "KEY", "PEER ID", "STATE", "RTT", "PATH", "NOTE")}
+	rows := [][]string{row("NAME", "KEY", "PEER ID", "STATE", "PATH, RTT", "NOTE")}
 	for _, v := range list {
 		v.Reason = withCommand(v.Reason)
 		validators = append(validators, validatorJSON{v.Key, v.Name, v.PeerId, v.State, v.Reason, v.Pinned, v.Leaving, v.Expiry, v.RttMs, v.Weight, v.Path})
-		rtt := "-"
+		path := orDash(v.Path)
 		if v.RttMs > 0 {
-			rtt = fmt.Sprintf("%.1fms", v.RttMs)
+			path += fmt.Sprintf(", %.1fms", v.RttMs)
 		}
-		rows = append(rows, row(orDash(v.Name), validatorLabel(v.Key, ""), orDash(v.PeerId), v.State, rtt, orDash(v.Path), orDash(validatorNote(v))))
+		rows = append(rows, row(orDash(v.Name), validatorLabel(v.Key, ""), orDash(v.PeerId), v.State, path, orDash(validatorNote(v))))
 	}
 	if slices.ContainsFunc(list, func(v *foggarav1.ValidatorStatus) bool { return v.Weight != 0 }) {
 		const column = 3
