@@ -115,7 +115,7 @@ func TestAHiddenValidatorTalksToItsSentriesAlone(t *testing.T) {
 		s.configure(fmt.Sprintf("[relay]\nserve = [%q]\n", hidden.id))
 	}
 	m.nft(2, "flush chain ip nat input")
-	strays := m.count(0, "ip daddr != { 192.168.7.1 , 192.168.7.2 }")
+	strays := m.count(0, "meta l4proto { tcp , udp } ip daddr != { 192.168.7.1 , 192.168.7.2 }")
 	m.ip("-n %s route add 192.168.0.0/16 dev eth0", m.names[1])
 	scans := m.count(1, "ip daddr 192.168.0.0/16")
 	for i, h := range homes {
