@@ -31,7 +31,13 @@ type Bundler struct {
 	Timeout time.Duration
 
 	mu     sync.Mutex
-	byConn map[network.Conn]func() (*bundle, error)
+	byConn map[network.Conn]*opening
+}
+
+// opening is this node's bundle on one connection.
+type opening struct {
+	done   chan struct{}
+	bundle *bundle // set before done is closed, unless it could not be opened
 }
 
 type bundle struct {
@@ -95,8 +101,8 @@ func (b *Bundler) Call(ctx context.Context, conn network.Conn, timeout time.Dura
 	if open < maxUnbundled {
 		return Call(ctx, conn, b.Protocol, timeout, hello, exchange)
 	}
-	outbound, err := b.bundleOn(conn)()
-	if err != nil {
+	outbound := b.bundleOn(ctx, conn)
+	if outbound == nil {
 		return Call(ctx, conn, b.Protocol, timeout, hello, exchange)
 	}
 	inner, err := outbound.inner.OpenStream(ctx)
@@ -112,39 +118,39 @@ func (b *Bundler) Call(ctx context.Context, conn network.Conn, timeout time.Dura
 	return s.End(exchange(s))
 }
 
-// bundleOn returns the function that opens conn's bundle, once for all who ask.
-func (b *Bundler) bundleOn(conn network.Conn) func() (*bundle, error) {
+// bundleOn returns conn's bundle, which it opens once for all who ask, or nil.
+func (b *Bundler) bundleOn(ctx context.Context, conn network.Conn) *bundle {
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.byConn == nil {
-		b.byConn = map[network.Conn]func() (*bundle, error){}
+	o := b.byConn[conn]
+	if o == nil {
+		o = &opening{done: make(chan struct{})}
+		if b.byConn == nil {
+			b.byConn = map[network.Conn]*opening{}
+		}
+		if b.Tasks.Go(func(ctx context.Context) { b.keep(ctx, conn, o) }) {
+			b.byConn[conn] = o
+		} else {
+			close(o.done)
+		}
 	}
-	if b.byConn[conn] == nil {
-		b.byConn[conn] = sync.OnceValues(func() (*bundle, error) { return b.open(conn) })
+	b.mu.Unlock()
+	select {
+	case <-o.done:
+		return o.bundle
+	case <-ctx.Done():
+		return nil
 	}
-	return b.byConn[conn]
 }
 
-func (b *Bundler) open(conn network.Conn) (outbound *bundle, err error) {
-	forget := func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.byConn, conn)
+// keep opens a bundle, and returns when it has ended.
+func (b *Bundler) keep(ctx context.Context, conn network.Conn, o *opening) {
+	if s, err := Open(ctx, conn, b.Bundle, b.Timeout, nil); err == nil {
+		o.bundle, _ = newBundle(s) // on a failure, callers do without
 	}
-	s, err := Open(b.Tasks.Context(), conn, b.Bundle, b.Timeout, nil)
-	if err == nil {
-		outbound, err = newBundle(s)
+	if close(o.done); o.bundle != nil {
+		o.bundle.serve(ctx, func(unasked network.Stream) { _ = unasked.Reset() })
 	}
-	if err != nil {
-		forget()
-		return nil, err
-	}
-	serve := func(ctx context.Context) {
-		defer forget()
-		outbound.serve(ctx, func(unasked network.Stream) { _ = unasked.Reset() })
-	}
-	if !b.Tasks.Go(serve) {
-		serve(b.Tasks.Context()) // which has ended, so this only frees the bundle
-	}
-	return outbound, nil
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.byConn, conn)
 }
