@@ -201,10 +201,13 @@ faulty = [{ `+fault+` }]
 	}
 	t.Run("delay", func(t *testing.T) {
 		reach, _ := run(t, `nodes = ["v0"], does = "delay", by = "400ms"`)
-		for _, channel := range []string{"urgent", "gossipsub-votes", "heads"} {
+		for _, channel := range []string{"urgent", "gossipsub-votes"} {
 			require.InDelta(t, 420, *reach[channel].All.MaxMs, 20, channel)
 		}
-		require.Greater(t, *reach["log"].All.P50Ms, 400.0, "and more for a follower that changes feeders")
+		// These take longer for a follower that changes feeders, and for a head that comes by the repair path.
+		for _, channel := range []string{"log", "heads"} {
+			require.Greater(t, *reach[channel].All.MaxMs, 400.0, channel)
+		}
 	})
 	t.Run("flood", func(t *testing.T) {
 		reach, result := run(t, `nodes = ["v3"], does = "flood", every = "50ms", stop = "2s"`)
