@@ -203,7 +203,7 @@ func TestBadFilesAreRefusedWithTheirCause(t *testing.T) {
 		{file: solana(ed.Secret()), is: keyfile.ErrFormat, says: "64 numbers"},
 		{file: "[256," + solana(pair(ed, ed)[1:])[1:], is: keyfile.ErrFormat, says: "0 to 255"},
 		{file: "{\n\"priv_key\":\n" + seed + "x}", is: keyfile.ErrFormat, says: "line 3"},
-		{file: `{"validators":[]}`, is: keyfile.ErrFormat, says: "validators set"},
+		{file: `{"validators":[]}`, is: keyfile.ErrFormat, says: "a validator set"},
 		{file: "// mine\n" + solana(pair(ed, ed)), is: keyfile.ErrFormat, says: "before its JSON"},
 		{file: " \n", is: keyfile.ErrFormat, says: "empty"},
 		{file: strings.Repeat("0", keyfile.MaxSize+1), is: keyfile.ErrFormat, says: "larger"},
