@@ -28,7 +28,7 @@ func foggaraChannel(t transport) contender {
 }
 
 var channelCase = benchCase{
-	name: "channel", title: "A channel",
+	name: "channel", title: "A channel", block: engineBlock,
 	about: func(p plan) string {
 		return fmt.Sprintf("One validator sends to %d as fast as they receive: on a lane, and on one of %d open channels.", p.voters, broadcast.MaxChannels)
 	},

@@ -28,7 +28,7 @@ var codingSets = []int{10, 30, 100}
 func codingRow(validators int) string { return fmt.Sprintf("1 MiB for %d", validators) }
 
 var codingCase = benchCase{
-	name: "coding", title: "The cost of coding",
+	name: "coding", title: "The cost of coding", block: engineBlock,
 	about: func(plan) string {
 		return "The process's CPU time to encode and hash, and at worst to hash and decode: the receiver hashes every piece, and has no data piece to use."
 	},
@@ -89,7 +89,7 @@ func timeCoding(e *env, shape codeword.Shape) error {
 }
 
 var meshCase = benchCase{
-	name: "mesh", title: "A large message on the real clock",
+	name: "mesh", title: "A large message on the real clock", block: engineBlock,
 	about: func(p plan) string {
 		r := p.meshRounds(byCoded)
 		return fmt.Sprintf("%.3g MiB to %d validators, beside votes. Each has an uplink of %g Mbit/s with a FIFO, and %d ms one way. All share this machine's cores.",

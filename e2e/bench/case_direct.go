@@ -30,7 +30,7 @@ func directRow(t transport) string { return "Foggara, " + t.name }
 func bareRow(t transport) string   { return "Bare stream, " + t.name }
 
 var directCase = benchCase{
-	name: "direct", title: "Streams and requests", contest: true,
+	name: "direct", title: "Streams and requests", block: engineBlock, contest: true,
 	about: func(plan) string {
 		return "One stream between two validators in 32 KiB writes, and the median round trip of a small request, beside a ping-pong on an open libp2p stream."
 	},

@@ -24,7 +24,7 @@ const (
 )
 
 var floodCase = benchCase{
-	name: "flood", title: "A flood",
+	name: "flood", title: "A flood", block: engineBlock,
 	about: func(p plan) string {
 		return fmt.Sprintf("%d validators fill both lanes of a node with %d MiB of memory, which fills its queues to them, and then reads. "+
 			"The heap is the live one, and includes the senders' queues and inboxes.", p.fanout, floodMemory>>20)

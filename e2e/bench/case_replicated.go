@@ -21,7 +21,7 @@ const (
 )
 
 var replicatedCase = benchCase{
-	name: "replicated", title: "Replicated appends", contest: true,
+	name: "replicated", title: "Replicated appends", block: engineBlock, contest: true,
 	about: func(plan) string {
 		return "Three nodes keep a log. An append is acknowledged once it is synced on the writer and on one of the other two."
 	},

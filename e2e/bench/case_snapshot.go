@@ -40,7 +40,7 @@ func (p plan) snapshotSizes() (loopback, slow int64) {
 }
 
 var snapshotCase = benchCase{
-	name: "snapshot", title: "Fetching a snapshot",
+	name: "snapshot", title: "Fetching a snapshot", block: engineBlock,
 	about: func(p plan) string {
 		loopback, slow := p.snapshotSizes()
 		return fmt.Sprintf("A node fetches %d MiB over TCP and syncs it, or %d MiB from peers with %d Mbit/s uplinks. The heap is that of both ends.",

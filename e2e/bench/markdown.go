@@ -13,6 +13,9 @@ import (
 
 const mainBlock = "figures"
 
+// engineBlock has the cases beyond lanes and logs, which can be run and published by themselves.
+const engineBlock = "engine figures"
+
 // number prints about three significant digits.
 func number(v float64) string {
 	switch size := math.Abs(v); {

@@ -44,17 +44,19 @@ type Gate struct {
 // Serve returns a handler that runs serve on each admitted stream, and then ends it.
 func (g *Gate) Serve(serve func(context.Context, *Stream) error) network.StreamHandler {
 	return func(raw network.Stream) {
-		leave := g.enter(raw.Conn())
-		if leave != nil {
-			defer leave()
-		} else if g.Refused != nil {
-			g.Refused.Add(1)
+		var leave func()
+		if g.Tasks.Enter() {
+			defer g.Tasks.Exit()
+			leave = g.enter(raw.Conn())
 		}
-		if leave == nil || !g.Tasks.Enter() {
+		if leave == nil {
+			if g.Refused != nil {
+				g.Refused.Add(1)
+			}
 			_ = raw.ResetWithError(network.StreamResourceLimitExceeded)
 			return
 		}
-		defer g.Tasks.Exit()
+		defer leave()
 		ctx := g.Tasks.Context()
 		s := &Stream{Stream: raw, disarm: Bind(ctx, raw), leave: leave}
 		s.Allow(g.Timeout)
