@@ -51,7 +51,7 @@ func (n *Node) Addrs() []multiaddr.Multiaddr {
 	addrs, _ = peer.AddrInfoToP2pAddrs(&peer.AddrInfo{ID: n.ID(), Addrs: addrs})
 	rank := func(addr multiaddr.Multiaddr) int {
 		r := 2 * int(dial.ScopeOf(addr))
-		if _, err := addr.ValueForProtocol(multiaddr.P_QUIC_V1); err != nil {
+		if !isQUIC(addr) {
 			r++
 		}
 		if dial.IsCircuit(addr) {

@@ -10,7 +10,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/foggara/foggara/internal/dial"
 )
 
 // Inbound handshakes in progress. The open places grow with the set, since at a
@@ -132,14 +133,13 @@ func (m *Manager) VerifySourceAddress(addr net.Addr) bool {
 // endpoint returns addr's IP address, and its port if that identifies the peer:
 // QUIC dials from the port that it listens on, TCP does not.
 func endpoint(addr multiaddr.Multiaddr) netip.AddrPort {
-	raw, err := manet.ToIP(addr)
-	if err != nil {
+	ip := dial.IP(addr)
+	if !ip.IsValid() {
 		return netip.AddrPort{}
 	}
-	ip, _ := netip.AddrFromSlice(raw)
 	udp, _ := addr.ValueForProtocol(multiaddr.P_UDP)
 	port, _ := strconv.ParseUint(udp, 10, 16)
-	return netip.AddrPortFrom(ip.Unmap(), uint16(port))
+	return netip.AddrPortFrom(ip, uint16(port))
 }
 
 func anyPort(at netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(at.Addr(), 0) }
