@@ -3,6 +3,7 @@ package tamper
 import (
 	"bytes"
 	"context"
+	"math/rand/v2"
 	"regexp"
 	"sync"
 	"time"
@@ -22,8 +23,8 @@ var (
 	// The protocols in which a node passes on others' data, by whether it opened the stream.
 	// What it writes at the other end are receipts, and it goes on sending those.
 	relaying = map[bool]*regexp.Regexp{
-		true:  regexp.MustCompile(`/meshsub/|/foggara/(coded|heads|statements)/`),
-		false: regexp.MustCompile(`/foggara/(log|heads|snapshot)/`),
+		true:  regexp.MustCompile(`/meshsub/|/foggara/(coded|heads|statements)/|/circuit/relay/.*/stop`),
+		false: regexp.MustCompile(`/foggara/(log|heads|snapshot|tunnel)/|/circuit/relay/.*/hop`),
 	}
 )
 
@@ -34,7 +35,8 @@ type stream struct {
 
 	mu            sync.Mutex // never held while writing
 	named, relays bool
-	dropped       bool
+	ours          bool // the protocol is one of the network's own
+	dropped, lied bool
 	lastDelayed   chan struct{} // closed once all that was held back has been written
 }
 
@@ -43,6 +45,19 @@ func (s *stream) Write(p []byte) (int, error) {
 	if fault.Drop {
 		return len(p), nil
 	}
+	if fault.Misstate > 0 && rand.Float64() < fault.Misstate {
+		if lie := misstateLast(p); lie != nil {
+			s.resetAfterLie()
+			if _, err := s.write(lie, fault); err != nil {
+				return 0, err
+			}
+			return len(p), nil
+		}
+	}
+	return s.write(p, fault)
+}
+
+func (s *stream) write(p []byte, fault Fault) (int, error) {
 	if fault.Corrupt && len(p) >= minData {
 		p = bytes.Clone(p)
 		p[len(p)-trailer]++
@@ -58,23 +73,37 @@ func (s *stream) Write(p []byte) (int, error) {
 func (s *stream) faultFor(p []byte) Fault {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.named {
+	opening := !s.named
+	if opening {
 		for _, line := range protocolLine.FindAll(p, 2) {
 			if !bytes.Contains(line, []byte("/multistream/")) && !s.named {
-				s.named, s.relays = true, relaying[s.opened].Match(line)
+				s.named, s.relays, s.ours = true, relaying[s.opened].Match(line), bytes.Contains(line, []byte("/foggara/"))
 			}
 		}
-		return Fault{}
 	}
-	if !s.relays {
-		return Fault{}
+	now, fault := s.t.current.Load(), Fault{}
+	if s.ours {
+		fault.Misstate = now.Misstate
 	}
-	now := s.t.current.Load()
+	if opening || !s.relays {
+		return fault
+	}
 	if now.Drop && !s.dropped {
 		s.dropped = true
 		context.AfterFunc(now.ctx, func() { _ = s.Reset() })
 	}
-	return Fault{Drop: s.dropped, Corrupt: now.Corrupt, Delay: now.Delay}
+	fault.Drop, fault.Corrupt, fault.Delay = s.dropped, now.Corrupt, now.Delay
+	return fault
+}
+
+// resetAfterLie ends the stream with the fault, since the peer may believe a lie for as long as it lasts.
+func (s *stream) resetAfterLie() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.lied {
+		s.lied = true
+		context.AfterFunc(s.t.current.Load().ctx, func() { _ = s.Reset() })
+	}
 }
 
 // behind reports whether something may still be held back.

@@ -16,7 +16,7 @@ import (
 	"github.com/foggara/foggara/internal/simlink"
 )
 
-func TestFaultsApplyOnlyToRelayedData(t *testing.T) {
+func TestOnlyMisstatementsApplyBeyondRelayedData(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const relayed, other = "/foggara/coded/1", "/foggara/peering/1"
 		links, tamperer := simlink.New(simlink.Config{}), New()
@@ -67,5 +67,9 @@ func TestFaultsApplyOnlyToRelayedData(t *testing.T) {
 
 		got, _ = send(relayed, Fault{Drop: true})
 		require.Empty(t, got)
+
+		data = append([]byte("\xf2\x03\x0a\xef\x03"), data...) // its first 500 bytes are a message with one field
+		got, _ = send(other, Fault{Misstate: 1})
+		require.Equal(t, 2, bytes.Count(got, []byte{6}))
 	})
 }

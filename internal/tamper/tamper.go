@@ -1,6 +1,6 @@
-// Package tamper makes a real node a bad relay, for experiments. It alters what
-// the node writes to the streams that carry others' data, below every protocol,
-// so that the node stays connected and answers its heartbeats.
+// Package tamper makes a real node a bad relay or a liar, for tests and experiments.
+// It alters what the node writes, below every protocol. A bad relay spoils only the
+// streams that carry others' data, so it stays connected and answers its heartbeats.
 package tamper
 
 import (
@@ -21,7 +21,7 @@ import (
 	"github.com/foggara/foggara/internal/tasks"
 )
 
-// Fault is what happens to each write. The zero value leaves it alone.
+// Fault is what happens to each write of relayed data. The zero value leaves it alone.
 type Fault struct {
 	// Drop discards it. When the fault ends, a stream that lost bytes is reset.
 	Drop bool
@@ -29,6 +29,10 @@ type Fault struct {
 	Corrupt bool
 	// Delay holds it back, in order and without slowing the writer.
 	Delay time.Duration
+	// Misstate is the share of hellos, replies, heartbeats, receipts and acks in which
+	// one field is changed, in any protocol of the network. When the fault ends, a
+	// stream that carried such a lie is reset.
+	Misstate float64
 }
 
 // Tamperer applies a fault to the hosts that were built with its Option.
