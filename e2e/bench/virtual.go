@@ -3,14 +3,14 @@ package main
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	mathrand "math/rand/v2"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"time"
 
+	"github.com/foggara/foggara/internal/tamper"
 	"github.com/foggara/foggara/internal/virtual"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/testnet"
@@ -59,7 +59,7 @@ func serveAsChild() {
 // measure leaves its network running, since the process ends.
 func (s spreading) measure(ctx context.Context, e *env) error {
 	names, honest := testnet.Names(s.Validators, 0), s.Validators-s.Faulty
-	faulty := map[string]bool{}
+	faulty, tamperer := map[string]bool{}, tamper.New()
 	for _, name := range names[honest:] {
 		faulty[name] = true
 	}
@@ -68,7 +68,7 @@ func (s spreading) measure(ctx context.Context, e *env) error {
 		Configure: func(name string, cfg *node.Config) {
 			cfg.NoDHT, cfg.Network.Logs = true, nil
 			if faulty[name] {
-				cfg.Coded.Tamper = s.tamper
+				cfg.Libp2p = append(cfg.Libp2p, tamperer.Option())
 			}
 		},
 	})
@@ -88,21 +88,14 @@ func (s spreading) measure(ctx context.Context, e *env) error {
 	if err := c.awaitPeerings(ctx); err != nil {
 		return err
 	}
+	tamperer.Set(tamper.Fault{Drop: s.Fault == silent, Corrupt: s.Fault == garbage})
 	r := rounds{cluster: c, size: s.Size, count: s.Rounds, honest: honest, by: s.By, votes: s.Votes, settle: 6 * time.Second}
 	r.uploaded = func(i int) int { return int(net.Member(names[i]).Traffic().SentBytes) }
 	return r.run(ctx, e)
 }
 
-func (s spreading) tamper(piece []byte) []byte {
-	if s.Fault == silent {
-		return nil
-	}
-	_, _ = rand.Read(piece)
-	return piece
-}
-
 func spreadDelays(net *testnet.Net, names []string) {
-	random := mathrand.New(mathrand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2))
 	for i, a := range names {
 		for _, b := range names[:i] {
 			link := testnet.Link{Latency: nearDelay + time.Duration(random.Int64N(int64(farDelay-nearDelay)))}

@@ -84,7 +84,7 @@ func admitHandshake(resources network.ResourceManager) func(context.Context, *qu
 
 // NewHost starts a plain QUIC host on ip and Port, with no metrics, relay or
 // black-hole detector. Unless opts say otherwise it has no resource or
-// connection manager.
+// connection manager. A transport among them replaces its own.
 func (n *Net) NewHost(ip netip.Addr, opts ...libp2p.Option) (host.Host, error) {
 	unlessSet := func(cfg *config.Config) error {
 		if cfg.ResourceManager == nil {
@@ -96,11 +96,13 @@ func (n *Net) NewHost(ip netip.Addr, opts ...libp2p.Option) (host.Host, error) {
 		if cfg.ListenAddrs == nil {
 			cfg.ListenAddrs = []multiaddr.Multiaddr{ListenAddr(ip, Port)}
 		}
+		if cfg.Transports == nil {
+			return cfg.Apply(libp2p.Transport(libp2pquic.NewTransport))
+		}
 		return nil
 	}
 	return libp2p.New(
 		n.Option(ip),
-		libp2p.Transport(libp2pquic.NewTransport),
 		libp2p.DisableMetrics(),
 		libp2p.DisableRelay(),
 		libp2p.UDPBlackHoleSuccessCounter(nil),

@@ -17,6 +17,7 @@ import (
 
 	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/simlink"
+	"github.com/foggara/foggara/internal/tamper"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/protocols/flow"
@@ -40,6 +41,7 @@ type member struct {
 	store    *peerstore.Store
 	peerings *broadcast.Service
 	pacer    *flow.Pacer
+	tamperer *tamper.Tamperer // on simulated links
 }
 
 type cluster struct {
@@ -56,7 +58,9 @@ func simulate(t *testing.T, n int, test func(*testing.T, *cluster)) {
 		c := &cluster{t: t, net: simlink.New(simlink.Config{Link: simlink.Link{Latency: latency}, Bandwidth: bandwidth})}
 		t.Cleanup(func() { _ = c.net.Close() })
 		c.newHost = func(m *member) host.Host {
-			h, err := c.net.NewHost(m.ip, libp2p.Identity(m.nodeKey))
+			m.tamperer = tamper.New()
+			t.Cleanup(m.tamperer.Close)
+			h, err := c.net.NewHost(m.ip, libp2p.Identity(m.nodeKey), m.tamperer.Option())
 			require.NoError(t, err)
 			t.Cleanup(func() { _ = h.Close() })
 			return h

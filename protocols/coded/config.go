@@ -27,10 +27,6 @@ type Config struct {
 	// InboxBytes bounds the messages that wait for Receive (64 MiB). One
 	// message may exceed it.
 	InboxBytes int
-	// Tamper makes this node a faulty relay, for tests and simulations. It gets a
-	// copy of each piece that the node sends of another's message, and returns
-	// what to send instead, or nil for nothing. It must not block.
-	Tamper func(piece []byte) []byte
 }
 
 func (c Config) withDefaults() (Config, error) {

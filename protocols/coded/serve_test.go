@@ -7,15 +7,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/streams"
+	"github.com/foggara/foggara/internal/tamper"
 	"github.com/foggara/foggara/protocols/coded/internal/pb"
 )
 
 func TestRelaysThatSendGarbageOrNothingCostOnlyTime(t *testing.T) {
 	simulate(t, 7, func(t *testing.T, c *cluster) {
-		honest := c.serve(Config{}, c.members[:3]...)
-		c.serve(Config{Tamper: func(piece []byte) []byte { return random(len(piece)) }}, c.members[3:5]...)
-		c.serve(Config{Tamper: func([]byte) []byte { return nil }}, c.members[5:]...)
-		all := c.warm(c.members...)
+		all := c.ready()
+		honest := all[:3]
+		for i, m := range all[3:] {
+			m.tamperer.Set(tamper.Fault{Corrupt: i < 2, Drop: i >= 2})
+		}
 		payload, _ := c.send(honest[0], 200_000)
 		c.expect(honest[0], payload, all...)
 		c.expectNothing(all...)

@@ -73,7 +73,7 @@ func New(h host.Host, store *peerstore.Store, peerings *broadcast.Service, cfg C
 	}
 	s.core = core.New(core.Config{
 		Network: store.Network(), NodeKey: nodeKey, Run: uint64(time.Now().UnixMicro()),
-		MaxPayload: cfg.MaxPayload, OriginBytes: cfg.originBytes(), TotalBytes: cfg.totalBytes(), Budget: cfg.Budget, Tamper: cfg.Tamper,
+		MaxPayload: cfg.MaxPayload, OriginBytes: cfg.originBytes(), TotalBytes: cfg.totalBytes(), Budget: cfg.Budget,
 		Wake: func() { wait.Signal(s.tick); wait.Signal(s.decode) },
 	})
 	gate := &streams.Gate{Tasks: s.tasks, Timeout: helloTimeout, PerPeer: maxPeerStreams, Strangers: maxStrangerStreams, Trusted: store.IsValidator}

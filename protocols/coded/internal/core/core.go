@@ -39,8 +39,6 @@ type Config struct {
 	OriginBytes, TotalBytes int
 	// Budget bounds them together with the node's other traffic.
 	Budget *flow.Budget
-	// Tamper, if set, replaces the pieces that are sent of others' messages.
-	Tamper func([]byte) []byte
 	// Wake says that Tick or NextJob has something new to do. It must not block.
 	Wake func()
 }

@@ -147,11 +147,6 @@ func (c *Core) NextPiece(now time.Time, q *Queue) *pb.Piece {
 			to.out.queued, q.withPieces = false, slices.Delete(q.withPieces, at, at+1)
 			continue
 		}
-		if c.cfg.Tamper != nil && !m.own {
-			if piece.Data = c.cfg.Tamper(slices.Clone(piece.Data)); piece.Data == nil {
-				continue
-			}
-		}
 		if piece.Number = m.number; !to.out.opened {
 			to.out.opened, piece.Header = true, m.Wire()
 		}
