@@ -17,6 +17,9 @@ import (
 )
 
 func TestSmallestAndLargestRecords(t *testing.T) {
+	if testing.Short() {
+		t.Skip("moves a record of 20 MiB through three nodes")
+	}
 	writer := realWriter(t, Config{Dir: t.TempDir()})
 	leaf := realFollower(t, realFollower(t, writer, Config{}, nil), Config{Dir: t.TempDir()}, nil)
 	largest := make([]byte, MaxRecordSize+1)

@@ -19,12 +19,13 @@ import (
 )
 
 func TestSlowFollowerDelaysNobody(t *testing.T) {
-	writer := realWriter(t, Config{})
+	// Under the race detector a disk is much faster than a MemFS.
+	writer := realWriter(t, Config{Dir: t.TempDir()})
 	resume := make(chan struct{})
 	release := sync.OnceFunc(func() { close(resume) })
 	defer release()
-	stuck := realFollower(t, writer, Config{}, func(Record) error { <-resume; return nil })
-	sibling := realFollower(t, writer, Config{}, nil)
+	stuck := realFollower(t, writer, Config{Dir: t.TempDir()}, func(Record) error { <-resume; return nil })
+	sibling := realFollower(t, writer, Config{Dir: t.TempDir()}, nil)
 
 	const count = 24 // MiB, far more than the buffers on the way
 	var last Bookmark

@@ -27,6 +27,9 @@ func (c *cluster) holders(count int, state []byte) []*node {
 }
 
 func TestThreePeersAreFasterThanOne(t *testing.T) {
+	if testing.Short() {
+		t.Skip("moves 12 MiB four times over simulated links")
+	}
 	simulate(t, func(t *testing.T, c *cluster) {
 		state := appState("s", 12<<20)
 		nodes := c.holders(3, state)

@@ -196,11 +196,28 @@ func (n *node) start() *node {
 	if cfg.Pacer = flow.NewPacer(); cfg.fs == nil {
 		cfg.fs = n.disk
 	}
+	cfg.fs = sparseReserve{cfg.fs}
 	n.service, err = New(n.host, n.gossip, cfg)
 	require.NoError(t, err)
 	n.Log, _ = n.service.Log(testLog)
 	return n
 }
+
+// sparseReserve keeps the reserve at one byte. A MemFS would fill its megabytes
+// a byte at a time, which takes most of a test under the race detector.
+type sparseReserve struct{ vfs.FS }
+
+func (d sparseReserve) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
+	f, err := d.FS.OpenReadWrite(name, category, opts...)
+	if err == nil && d.PathBase(name) == reserveFile {
+		f = oneByteFile{f}
+	}
+	return f, err
+}
+
+type oneByteFile struct{ vfs.File }
+
+func (f oneByteFile) WriteAt(p []byte, _ int64) (int, error) { return f.File.WriteAt(p, 0) }
 
 func (n *node) stop() {
 	if n.host == nil {

@@ -16,7 +16,11 @@ import (
 // Whatever happens to a tree, it ends with one history, no stale slot, and no
 // bookmark that is served with another record.
 func TestRandomFaultsEndInOneHistory(t *testing.T) {
-	for seed := range uint64(2) {
+	seeds := uint64(2)
+	if testing.Short() {
+		seeds = 1
+	}
+	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			simulate(t, func(t *testing.T, c *cluster) { chaos(t, c, rand.New(rand.NewPCG(seed, 7))) })
 		})

@@ -272,6 +272,9 @@ func (f smallFile) WriteAt(p []byte, at int64) (int, error) {
 func TestFullDiskCanBePruned(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		disk := smallDisk{vfs.NewMem(), 20 << 20}
+		if testing.Short() {
+			disk.size = 8 << 20
+		}
 		l := realWriter(t, Config{Dir: "/logs", fs: disk})
 		var err error
 		for err == nil {
