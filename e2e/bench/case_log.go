@@ -35,7 +35,7 @@ var logCase = benchCase{
 		return "Records go from a writer through a relay to a leaf. Foggara syncs to disk at every hop."
 	},
 	trials: func(plan) (trials []trial) {
-		for _, c := range []logContender{foggaraLog(tcpTransport), foggaraLog(quicTransport), natsDefault, natsAsync, natsSync} {
+		for _, c := range []logContender{foggaraLog(tcpTransport), foggaraLog(quicTransport), barePipeline, natsDefault, natsAsync, natsSync} {
 			trials = append(trials, trial{row: c.name, rival: c.rival, run: c.measure})
 		}
 		return trials
@@ -43,7 +43,7 @@ var logCase = benchCase{
 	targets: func(_ plan, median lookup) []verdict {
 		ours := foggaraLog(tcpTransport).name
 		return []verdict{
-			atLeast("Log rate, TCP: Foggara / default JetStream", median(ours, recordsColumn)/median(natsDefault.name, recordsColumn), 4),
+			atLeast("Log rate, TCP: Foggara / default JetStream", median(ours, recordsColumn)/median(natsDefault.name, recordsColumn), 7),
 			atMost("One record, TCP: Foggara / JetStream with sync always", median(ours, recordColumn)/median(natsSync.name, recordColumn), 1),
 		}
 	},
