@@ -2,6 +2,7 @@ package broadcast
 
 import (
 	"context"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -49,41 +50,65 @@ func (s *Service) refresh() *table {
 	if old.view == view {
 		return old
 	}
-	entries := view.Entries()
-	t := &table{view: view, self: view.Self(), remotes: make(map[peerstore.Key]*remote, len(entries))}
-	for _, entry := range entries {
+	// Each card and each peering ends a view, so the maps are shared while they hold.
+	t := &table{view: view, self: view.Self(), remotes: old.remotes, byPeer: old.byPeer}
+	if !t.sameKeys(old) {
+		t.remotes = s.remotesOf(t, old)
+	}
+	s.retarget(t)
+	s.table.Store(t)
+	s.changed.Notify()
+	return t
+}
+
+func (t *table) sameKeys(old *table) bool {
+	return old.view != nil && t.self.Key == old.self.Key &&
+		slices.EqualFunc(t.view.Entries(), old.view.Entries(), func(a, b peerstore.Entry) bool { return a.Key == b.Key })
+}
+
+// remotesOf keeps the remotes of old that are still in the set, and ends the others.
+func (s *Service) remotesOf(t, old *table) map[peerstore.Key]*remote {
+	remotes := make(map[peerstore.Key]*remote, len(t.view.Entries()))
+	for _, entry := range t.view.Entries() {
 		if entry.Key == t.self.Key {
 			continue
 		}
-		if t.remotes[entry.Key] = old.remotes[entry.Key]; t.remotes[entry.Key] == nil {
-			t.remotes[entry.Key] = newRemote(s, entry.Key)
+		if remotes[entry.Key] = old.remotes[entry.Key]; remotes[entry.Key] == nil {
+			remotes[entry.Key] = newRemote(s, entry.Key)
 		}
 	}
 	for key, r := range old.remotes {
-		if t.remotes[key] == nil {
+		if remotes[key] == nil {
 			r.retarget(target{}, "it left the validator set")
 		}
 	}
-	s.inboxes.setSenders(t.remotes)
+	s.inboxes.setSenders(remotes)
+	return remotes
+}
 
-	_, member := view.Lookup(t.self.Key)
-	t.byPeer = make(map[peer.ID]*remote, len(entries))
-	for _, entry := range entries {
+// retarget gives each remote of t its target, and replaces t.byPeer if that is outdated.
+func (s *Service) retarget(t *table) {
+	_, member := t.view.Lookup(t.self.Key)
+	self, targeted, indexed := s.host.ID(), make([]*remote, 0, len(t.remotes)), true
+	for _, entry := range t.view.Entries() {
 		r := t.remotes[entry.Key]
 		switch {
 		case r == nil:
 		case s.tasks.Cancelled():
 		case t.self.Err != nil:
 			r.retarget(target{}, "this node speaks for no validator")
-		case entry.State != peerstore.Unverified && entry.State != peerstore.Verified || entry.Peer == s.host.ID():
+		case entry.State != peerstore.Unverified && entry.State != peerstore.Verified || entry.Peer == self:
 			r.retarget(target{}, entry.Reason)
 		default:
 			// A node outside its own set answers, but would only be refused if it called.
 			r.retarget(target{t.self.Key, entry.Peer, entry.Addrs, entry.Claimed, member}, "a binding changed")
-			t.byPeer[entry.Peer] = r
+			targeted, indexed = append(targeted, r), indexed && t.byPeer[entry.Peer] == r
 		}
 	}
-	s.table.Store(t)
-	s.changed.Notify()
-	return t
+	if !indexed || len(targeted) != len(t.byPeer) {
+		t.byPeer = make(map[peer.ID]*remote, len(targeted))
+		for _, r := range targeted {
+			t.byPeer[r.target.peer] = r
+		}
+	}
 }
