@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -83,19 +82,23 @@ func (s *Service) relaysBeyondNAT(view *peerstore.View) []identity {
 	if self := view.Self(); self.Key.IsZero() || self.Err != nil {
 		return nil
 	}
-	listening, machine := s.host.Network().ListenAddresses(), dial.InterfaceIPs()
-	relays := slices.DeleteFunc(s.identified.list(), func(relay identity) bool { return !translated(relay.observed, listening, machine) })
+	listening := s.host.Network().ListenAddresses()
+	relays := slices.DeleteFunc(s.identified.list(), func(relay identity) bool { return !translated(relay.observed, listening) })
+	if len(relays) == 0 {
+		return nil // without the cost of listing the interfaces
+	}
+	machine := dial.InterfaceIPs()
+	relays = slices.DeleteFunc(relays, func(relay identity) bool { return slices.Contains(machine, dial.IP(relay.observed)) })
 	rand.Shuffle(len(relays), func(i, j int) { relays[i], relays[j] = relays[j], relays[i] })
 	// One that has relays itself may be reachable only from here.
 	slices.SortStableFunc(relays, func(a, b identity) int { return len(dial.Relays(a.listen)) - len(dial.Relays(b.listen)) })
 	return relays
 }
 
-// translated reports whether a peer sees this node at an address that is not its own.
-func translated(observed multiaddr.Multiaddr, listening []multiaddr.Multiaddr, machine []netip.Addr) bool {
+// translated reports whether a peer sees this node at an IP address that no listener names.
+func translated(observed multiaddr.Multiaddr, listening []multiaddr.Multiaddr) bool {
 	ip := dial.IP(observed)
-	return ip.IsValid() && !ip.IsLoopback() && !slices.Contains(machine, ip) &&
-		!slices.ContainsFunc(listening, func(addr multiaddr.Multiaddr) bool { return dial.IP(addr) == ip })
+	return ip.IsValid() && !ip.IsLoopback() && !slices.ContainsFunc(listening, func(addr multiaddr.Multiaddr) bool { return dial.IP(addr) == ip })
 }
 
 // addrsBehind returns the node's addresses while it has a tunnel to the peer. QUIC
