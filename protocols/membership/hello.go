@@ -2,6 +2,7 @@ package membership
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"slices"
@@ -42,7 +43,7 @@ type greeting struct {
 	card statement.ID
 }
 
-func (s *Service) greeting() greeting {
+func (s *Service) greeting(to peer.ID) greeting {
 	s.refreshAddrs() // which can depend on where this very connection comes from
 	own := s.held.Own()
 	hello := &pb.Hello{Network: s.store.Network(), Card: own.Data}
@@ -52,6 +53,8 @@ func (s *Service) greeting() greeting {
 	hello.Generation = s.generation
 	s.mu.Unlock()
 	encodeInterest(hello, interest)
+	held, _ := s.held.Since(0, func(st statement.Statement) bool { return interest.Covers(st.Key) })
+	hello.Held = s.digest(held, to)
 	return greeting{hello, own.ID}
 }
 
@@ -69,7 +72,7 @@ func (s *Service) refreshInterest() {
 
 func (s *Service) openHello(n *neighbour) error {
 	return streams.Call(n.ctx, n.conn, helloProtocol, stepTimeout, nil, func(stream *streams.Stream) error {
-		ours := s.greeting()
+		ours := s.greeting(n.peer)
 		if err := frame.Write(stream, ours.Hello); err != nil {
 			return err
 		}
@@ -100,7 +103,7 @@ func (s *Service) answerHello(n *neighbour, stream *streams.Stream, theirs *pb.H
 	if err := n.hellos.Wait(n.ctx); err != nil {
 		return err
 	}
-	ours := s.greeting()
+	ours := s.greeting(n.peer)
 	if theirs.Network != ours.Network {
 		refused := s.refuse(n, theirs)
 		// Closing at once could lose the answer, which tells the peer why.
@@ -156,7 +159,10 @@ func (s *Service) learn(n *neighbour, hello *pb.Hello, interest statement.Intere
 	if slices.Equal(interest.Keys, s.interest.Keys) {
 		interest.Keys = s.interest.Keys // most nodes have the same set: keep one copy
 	}
-	n.interest, n.cursor, n.behind = &interest, 0, true
+	n.interest, n.cursor, n.behind, n.held = &interest, 0, true, nil
+	if len(hello.Held) == sha256.Size {
+		n.held = hello.Held
+	}
 	n.resets++
 	s.wake(n)
 }

@@ -45,6 +45,7 @@ type neighbour struct {
 	behind     bool                      // it may lack statements after cursor
 	queued     bool                      // it waits for the trickle
 	knows      map[statement.ID]struct{} // need not be in the next offer
+	held       []byte                    // the digest in its hello, until the full offer
 
 	working bool
 	backoff wait.Backoff

@@ -1,7 +1,9 @@
 package membership
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -18,13 +20,15 @@ import (
 // offerNews offers n what it wants and has not been offered.
 func (s *Service) offerNews(n *neighbour) error {
 	s.mu.Lock()
-	wanted, cursor, resets, knows := s.wantedBy(n), n.cursor, n.resets, n.knows
-	n.behind, n.knows = false, nil
+	wanted, cursor, resets, knows, held := s.wantedBy(n), n.cursor, n.resets, n.knows, n.held
+	n.behind, n.knows, n.held = false, nil, nil
 	s.mu.Unlock()
 
-	statements, next := s.held.Since(cursor, func(st statement.Statement) bool {
+	statements, next := s.held.Since(cursor, wanted)
+	inStep := held != nil && bytes.Equal(held, s.digest(statements, n.peer))
+	statements = slices.DeleteFunc(statements, func(st statement.Statement) bool {
 		_, known := knows[st.ID]
-		return !known && wanted(st)
+		return known || inStep && !s.isCardOfPair(st, n.peer)
 	})
 	var err error
 	for batch := range slices.Chunk(statements, maxOfferIDs) {
@@ -42,6 +46,24 @@ func (s *Service) offerNews(n *neighbour) error {
 		n.cursor = next
 	}
 	return err
+}
+
+// digest lets two nodes that hold the same statements do without a full offer. It
+// leaves out their own cards, which cross in the hellos.
+func (s *Service) digest(statements []statement.Statement, other peer.ID) []byte {
+	ids := make([]statement.ID, 0, len(statements))
+	for _, st := range statements {
+		if !s.isCardOfPair(st, other) {
+			ids = append(ids, st.ID)
+		}
+	}
+	slices.SortFunc(ids, func(a, b statement.ID) int { return bytes.Compare(a[:], b[:]) })
+	sum := sha256.Sum256(encodeIDs(ids))
+	return sum[:]
+}
+
+func (s *Service) isCardOfPair(st statement.Statement, other peer.ID) bool {
+	return st.Peer == other || st.Peer == s.store.ID()
 }
 
 // offer returns once the other side has taken in all that it wants of statements.
@@ -108,12 +130,15 @@ func (s *Service) answerOffer(n *neighbour, stream *streams.Stream, offer *pb.Of
 	if err != nil {
 		return err
 	}
-	if ids = s.held.Missing(ids); len(ids) == 0 {
+	offered, ids := ids, s.held.Missing(ids)
+	s.mu.Lock()
+	if n.note(ids...); n.queued {
+		n.note(offered...) // only then, or an idle neighbour would keep the list
+	}
+	s.mu.Unlock()
+	if len(ids) == 0 {
 		return nil
 	}
-	s.mu.Lock()
-	n.note(ids...)
-	s.mu.Unlock()
 
 	defer s.fetches.begin(n.ctx, ids, s.held.Missing)()
 	for ids = s.held.Missing(ids); len(ids) > 0; ids = s.held.Missing(ids) {

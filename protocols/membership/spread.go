@@ -77,7 +77,6 @@ func (s *Service) spread(ctx context.Context) {
 // audience returns the neighbours to offer news at once, and those that are to
 // join the trickle. The caller holds the lock.
 func (s *Service) audience(news []statement.Statement) (urgent, lazy []*neighbour) {
-	self := s.store.ID()
 	for _, n := range s.neighbours {
 		if n.interest == nil {
 			continue
@@ -85,7 +84,7 @@ func (s *Service) audience(news []statement.Statement) (urgent, lazy []*neighbou
 		wanted := s.wantedBy(n)
 		// These it gets from no signer: a lone binding, this node's card, its own.
 		onlyFromHere := func(st statement.Statement) bool {
-			return (st.Peer == "" || st.Peer == self || st.Peer == n.peer) && wanted(st)
+			return (st.Peer == "" || s.isCardOfPair(st, n.peer)) && wanted(st)
 		}
 		switch {
 		case !slices.ContainsFunc(news, wanted):
@@ -103,8 +102,6 @@ func (s *Service) audience(news []statement.Statement) (urgent, lazy []*neighbou
 // wantedBy returns the test for what to offer n. It always gets this node's
 // card, and its own: that is how it learns of a twin or of a forgotten card.
 func (s *Service) wantedBy(n *neighbour) func(statement.Statement) bool {
-	interest, self := n.interest, s.store.ID()
-	return func(st statement.Statement) bool {
-		return interest.Covers(st.Key) || st.Peer == self || st.Peer == n.peer
-	}
+	interest := n.interest
+	return func(st statement.Statement) bool { return interest.Covers(st.Key) || s.isCardOfPair(st, n.peer) }
 }

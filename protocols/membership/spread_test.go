@@ -210,6 +210,21 @@ func TestAMeshSendsAndVerifiesEachCardOncePerNode(t *testing.T) {
 	})
 }
 
+func TestNodesThatHoldTheSameStatementsOfferNone(t *testing.T) {
+	simulate(t, func(t *testing.T, net *sim) {
+		nodes, _ := mesh(t, 5, func() host.Host { return net.host() })
+		nodes[0].connect(nodes[1:4]...)
+		requireQuiet(t, nodes...)
+		before := total(nodes...)
+		nodes[1].connect(nodes[2])
+		requireQuiet(t, nodes...)
+		require.Equal(t, before, total(nodes...))
+
+		nodes[4].connect(nodes[1])
+		hosttest.Eventually(t, time.Second, "one that lacks some is offered them", nodes[4].knowsAll)
+	})
+}
+
 func TestAHubsLeavesHearNothingOfEachOther(t *testing.T) {
 	simulate(t, func(t *testing.T, net *sim) {
 		nodes, plan := star(t, 40, func() host.Host { return net.host() })

@@ -38,7 +38,11 @@ type Hello struct {
 	AllKeys bool `protobuf:"varint,4,opt,name=all_keys,json=allKeys,proto3" json:"all_keys,omitempty"`
 	// Rises each time the two fields above change. The interest in a Hello with
 	// a lower number than an earlier one on the same connection is ignored.
-	Generation    uint64 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
+	Generation uint64 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Optional: the SHA-256 of the sorted IDs (see Offer) of the statements that the
+	// sender holds and wants, but for its own card and the receiver's. A receiver
+	// that would offer just these leaves them out.
+	Held          []byte `protobuf:"bytes,6,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -106,6 +110,13 @@ func (x *Hello) GetGeneration() uint64 {
 		return x.Generation
 	}
 	return 0
+}
+
+func (x *Hello) GetHeld() []byte {
+	if x != nil {
+		return x.Held
+	}
+	return nil
 }
 
 // Offer lists statements, which are cards and lone bindings. After a Hello with a
@@ -383,7 +394,7 @@ var File_protocols_membership_internal_pb_membership_proto protoreflect.FileDesc
 
 const file_protocols_membership_internal_pb_membership_proto_rawDesc = "" +
 	"\n" +
-	"1protocols/membership/internal/pb/membership.proto\x12\x15foggara.membership.v1\"\x8f\x01\n" +
+	"1protocols/membership/internal/pb/membership.proto\x12\x15foggara.membership.v1\"\xa3\x01\n" +
 	"\x05Hello\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x12\n" +
 	"\x04card\x18\x02 \x01(\fR\x04card\x12\x1d\n" +
@@ -392,7 +403,8 @@ const file_protocols_membership_internal_pb_membership_proto_rawDesc = "" +
 	"\ball_keys\x18\x04 \x01(\bR\aallKeys\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x05 \x01(\x04R\n" +
-	"generation\"\x19\n" +
+	"generation\x12\x12\n" +
+	"\x04held\x18\x06 \x01(\fR\x04held\"\x19\n" +
 	"\x05Offer\x12\x10\n" +
 	"\x03ids\x18\x01 \x01(\fR\x03ids\"\x18\n" +
 	"\x04Want\x12\x10\n" +
