@@ -8,6 +8,7 @@ import (
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/foggara/foggara/node/internal/lazypubsub"
 	"github.com/foggara/foggara/protocols/gossip"
 	"github.com/foggara/foggara/protocols/heads"
 )
@@ -22,8 +23,14 @@ func (n *Node) Gossip() *gossip.Service { return n.gossip }
 func (n *Node) startGossip() (err error) {
 	ctx, stop := context.WithCancel(context.Background())
 	n.onClose(func() error { stop(); return nil })
+	host, err := lazypubsub.New(n.host)
+	if err != nil {
+		return err
+	}
+	n.spawn(host.Run)
 	n.gossip, err = gossip.New(n.host, n.cfg.Gossip, func(opts ...pubsub.Option) (_ *pubsub.PubSub, err error) {
-		n.pubsub, err = heads.NewPubSub(ctx, n.host, append(opts, pubsub.WithPeerScoreInspect(countPenalised(&n.penalised), scoreInterval))...)
+		opts = append(opts, host.Option(), pubsub.WithPeerScoreInspect(countPenalised(&n.penalised), scoreInterval))
+		n.pubsub, err = heads.NewPubSub(ctx, host, opts...)
 		return n.pubsub, err
 	})
 	if err == nil {

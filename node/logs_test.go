@@ -100,6 +100,8 @@ func TestAStrangerFollowsManyLogsFromOneFeederAndStillHearsHeads(t *testing.T) {
 		logs = 100
 	}
 	simulate(t, 1, func(t *testing.T, w *world) {
+		// Leaving so many topics can fill gossipsub's queue, and it tries again within a second.
+		t.Cleanup(func() { time.Sleep(time.Second) })
 		cfg := w.validator(0)
 		w.bootstrapFrom(cfg)
 		feeder, follower := start(t, cfg), start(t, w.machine(1))
