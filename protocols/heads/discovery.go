@@ -24,6 +24,12 @@ const (
 	maxSearchPause    = time.Minute
 	maxAdvertisePause = 10 * time.Minute
 	discoveryTimeout  = 10 * time.Second
+
+	// A search is spare if the last found nobody new and all of the host's peers are on
+	// the topic: islands are merged by their nodes that have a neighbour off the topic.
+	// All topics share this rate of spare searches.
+	spareSearchGap   = 5 * time.Second
+	spareSearchBurst = 4
 )
 
 // discover advertises the topic and connects to others on it. Its pauses
@@ -31,13 +37,17 @@ const (
 func (t *Topic) discover(ctx context.Context) {
 	var advertiseAt time.Time
 	var pause wait.Backoff
-	for {
+	for foundNone := false; ; {
 		// A lonely node cannot tell whether its advertisement is still where others look.
 		if t.peerCount() == 0 || !time.Now().Before(advertiseAt) {
 			advertiseAt = t.advertise()
 		}
-		if n := t.peerCount(); n < enoughPeers {
-			dial.For(t.svc.host).Some(ctx, t.search(), max(wantPeers-n, 1), discoveryTimeout)
+		n := t.peerCount()
+		spare := foundNone && n > 0 && n == len(t.svc.host.Network().Peers())
+		if n < enoughPeers && (!spare || t.svc.spareSearches.Allow()) {
+			found := t.search()
+			foundNone = len(found) == 0
+			dial.For(t.svc.host).Some(ctx, found, max(wantPeers-n, 1), discoveryTimeout)
 		}
 		limit := maxSearchPause
 		if t.peerCount() == 0 {

@@ -1,10 +1,15 @@
 package heads
 
 import (
+	"context"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	dht "github.com/libp2p/go-libp2p-kad-dht"
+	"github.com/libp2p/go-libp2p/core/discovery"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/discovery/routing"
 	"github.com/stretchr/testify/require"
 
@@ -36,5 +41,43 @@ func TestNodesFindEachOtherThroughNodesOffTheTopic(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		c.net.Heal()
 		allLearn(t, lonelySearchPause+discoveryTimeout, []*node{a}, b.id(), "b")
+	})
+}
+
+// emptyDiscovery counts searches, and finds nobody.
+type emptyDiscovery struct{ searches atomic.Int64 }
+
+func (*emptyDiscovery) Advertise(context.Context, string, ...discovery.Option) (time.Duration, error) {
+	return time.Hour, nil
+}
+
+func (d *emptyDiscovery) FindPeers(context.Context, string, ...discovery.Option) (<-chan peer.AddrInfo, error) {
+	d.searches.Add(1)
+	none := make(chan peer.AddrInfo)
+	close(none)
+	return none, nil
+}
+
+func TestTopicsSearchLessOnlyWhileEveryNeighbourIsOnThem(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		const topics = 24
+		var d emptyDiscovery
+		n, other := c.add(nodeConfig{ServiceConfig: ServiceConfig{Discovery: &d}}), c.add(nodeConfig{})
+		n.connect(other)
+		for i := range topics {
+			for _, each := range []*node{other, n} {
+				_, err := each.service.Join(fmt.Sprint(i))
+				require.NoError(t, err)
+			}
+		}
+		inOnePause := func() int {
+			d.searches.Store(0)
+			time.Sleep(maxSearchPause)
+			return int(d.searches.Load())
+		}
+		require.Greater(t, inOnePause(), topics)
+		require.LessOrEqual(t, inOnePause(), int(maxSearchPause/spareSearchGap)+spareSearchBurst)
+		n.connect(c.bare(nodeConfig{}))
+		require.Greater(t, inOnePause(), topics)
 	})
 }

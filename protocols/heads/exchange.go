@@ -112,10 +112,7 @@ func (s *Service) handler() network.StreamHandler {
 func (t *Topic) serve(s network.Stream, theirDigest []byte) error {
 	p := s.Conn().RemotePeer()
 	t.mu.Lock()
-	t.addPeer(p)
-	if w := t.repair.work[p]; w != nil {
-		w.heard = true
-	}
+	t.heardFrom(p)
 	t.repair.serving[p]++
 	busy := t.repair.serving[p] > maxInboundPerSource
 	t.mu.Unlock()

@@ -26,7 +26,6 @@ type repairQueue struct {
 	work     map[peer.ID]*peerWork
 	serving  map[peer.ID]int // inbound streams
 	outbound int
-	periodic time.Time
 }
 
 // peerWork is the work for one peer, which is done on one stream at a time.
@@ -92,6 +91,14 @@ func (t *Topic) addPeer(p peer.ID) {
 	}
 }
 
+// heardFrom notes that p has named the topic on a stream. The caller holds the lock.
+func (t *Topic) heardFrom(p peer.ID) {
+	t.addPeer(p)
+	if w := t.repair.work[p]; w != nil {
+		w.heard = true
+	}
+}
+
 func (t *Topic) queuePush(e Event) {
 	w := t.workFor(e.Peer)
 	if len(w.pushes) >= maxPushes {
@@ -115,16 +122,8 @@ func (t *Topic) spread(p peer.ID) {
 }
 
 // repairDue starts what is due and returns when more will be. The caller holds the lock.
-func (t *Topic) repairDue(now time.Time) time.Time {
+func (t *Topic) repairDue(now time.Time) (next time.Time) {
 	q := &t.repair
-	if !now.Before(q.periodic) {
-		for _, p := range t.core.pick(1, func(p peer.ID) bool { return q.work[p] != nil }) {
-			t.workFor(p).exchange = true
-		}
-		interval := t.svc.cfg.RepairInterval
-		q.periodic = now.Add(wait.Around(interval))
-	}
-	next := q.periodic
 	for p, w := range q.work {
 		switch {
 		case q.outbound >= maxOutbound:
@@ -179,7 +178,7 @@ func (t *Topic) endRepair(p peer.ID, w *peerWork, err error) {
 	switch {
 	case err == nil:
 		w.retry.Reset()
-	case errors.Is(err, errNotJoined) || !t.svc.connected(p) || !t.svc.speaksRepair(p):
+	case errors.Is(err, errNotJoined) || !t.svc.connected(p) || !t.svc.speaks(p, repairProtocol):
 		if !w.heard {
 			t.core.RemovePeer(p)
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	"golang.org/x/time/rate"
 
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/internal/wait"
@@ -64,10 +65,13 @@ type Service struct {
 	now    func() time.Time // starts the timestamps
 	tasks  *tasks.Group
 
+	spareSearches *rate.Limiter
+
 	joinMu sync.Mutex // orders joining and leaving, which talk to pubsub
 
-	mu     sync.Mutex
-	topics map[string]*Topic
+	mu      sync.Mutex
+	topics  map[string]*Topic
+	inRound map[peer.ID]bool // a round is not done with them yet
 }
 
 // New starts the service. The pubsub instance usually comes from [NewPubSub],
@@ -97,10 +101,13 @@ func New(h host.Host, ps *pubsub.PubSub, cfg ServiceConfig) (*Service, error) {
 	}
 	s := &Service{
 		host: h, pubsub: ps, key: key, cfg: cfg, now: time.Now, tasks: tasks.New(context.Background()),
-		topics: map[string]*Topic{},
+		topics: map[string]*Topic{}, inRound: map[peer.ID]bool{},
+		spareSearches: rate.NewLimiter(rate.Every(spareSearchGap), spareSearchBurst),
 	}
 	s.tasks.Go(func(context.Context) { s.watchPeers(sub) })
+	s.tasks.Go(s.runRounds)
 	h.SetStreamHandler(repairProtocol, s.handler())
+	h.SetStreamHandler(digestsProtocol, s.digestsHandler())
 	return s, nil
 }
 
@@ -157,6 +164,7 @@ func (s *Service) Close() error {
 	s.joinMu.Lock()
 	if !s.tasks.Cancelled() {
 		s.host.RemoveStreamHandler(repairProtocol)
+		s.host.RemoveStreamHandler(digestsProtocol)
 	}
 	s.tasks.Cancel()
 	s.joinMu.Unlock()
@@ -205,7 +213,7 @@ func (s *Service) connected(p peer.ID) bool {
 	return s.host.Network().Connectedness(p) == network.Connected
 }
 
-func (s *Service) speaksRepair(p peer.ID) bool {
-	id, err := s.host.Peerstore().FirstSupportedProtocol(p, repairProtocol)
+func (s *Service) speaks(p peer.ID, wanted protocol.ID) bool {
+	id, err := s.host.Peerstore().FirstSupportedProtocol(p, wanted)
 	return err == nil && id != ""
 }

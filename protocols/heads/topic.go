@@ -319,7 +319,9 @@ func (t *Topic) run(ctx context.Context) {
 		repairAt := t.repairDue(now)
 		t.mu.Unlock()
 		t.publish()
-		timer.Reset(time.Until(earliest(repairAt, announceAt)))
+		if next := earliest(repairAt, announceAt); !next.IsZero() {
+			timer.Reset(time.Until(next))
+		}
 	}
 }
 

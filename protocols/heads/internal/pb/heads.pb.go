@@ -23,6 +23,9 @@
 //   A: Inventory (have: what B lacks; want)
 //   B: Inventory (want), a Delivery for each origin that A wants, end of stream
 //   A: a Delivery for each origin that B wants, end of stream
+//
+// A stream of /foggara/heads-digests/1 compares many topics at once, so that only
+// those that differ need an exchange. A sends Digests, and B answers with Matches.
 
 package pb
 
@@ -493,6 +496,162 @@ func (x *Delivery) GetTtl() uint32 {
 	return 0
 }
 
+// The opener's digests of topics that it is on.
+type Digests struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The opener's network.
+	Network string `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
+	// At most 256 topics.
+	Topics        []*TopicDigest `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Digests) Reset() {
+	*x = Digests{}
+	mi := &file_protocols_heads_internal_pb_heads_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Digests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Digests) ProtoMessage() {}
+
+func (x *Digests) ProtoReflect() protoreflect.Message {
+	mi := &file_protocols_heads_internal_pb_heads_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Digests.ProtoReflect.Descriptor instead.
+func (*Digests) Descriptor() ([]byte, []int) {
+	return file_protocols_heads_internal_pb_heads_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Digests) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
+}
+
+func (x *Digests) GetTopics() []*TopicDigest {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+// One topic's digest.
+type TopicDigest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's name.
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// As in Open.
+	Digest        []byte `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicDigest) Reset() {
+	*x = TopicDigest{}
+	mi := &file_protocols_heads_internal_pb_heads_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicDigest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicDigest) ProtoMessage() {}
+
+func (x *TopicDigest) ProtoReflect() protoreflect.Message {
+	mi := &file_protocols_heads_internal_pb_heads_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicDigest.ProtoReflect.Descriptor instead.
+func (*TopicDigest) Descriptor() ([]byte, []int) {
+	return file_protocols_heads_internal_pb_heads_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TopicDigest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *TopicDigest) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+// The answer to Digests.
+type Matches struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each topic in turn, whether this node is on it and has the same digest.
+	Equal         []bool `protobuf:"varint,1,rep,packed,name=equal,proto3" json:"equal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Matches) Reset() {
+	*x = Matches{}
+	mi := &file_protocols_heads_internal_pb_heads_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Matches) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Matches) ProtoMessage() {}
+
+func (x *Matches) ProtoReflect() protoreflect.Message {
+	mi := &file_protocols_heads_internal_pb_heads_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Matches.ProtoReflect.Descriptor instead.
+func (*Matches) Descriptor() ([]byte, []int) {
+	return file_protocols_heads_internal_pb_heads_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Matches) GetEqual() []bool {
+	if x != nil {
+		return x.Equal
+	}
+	return nil
+}
+
 var File_protocols_heads_internal_pb_heads_proto protoreflect.FileDescriptor
 
 const file_protocols_heads_internal_pb_heads_proto_rawDesc = "" +
@@ -526,7 +685,15 @@ const file_protocols_heads_internal_pb_heads_proto_rawDesc = "" +
 	"\x02id\x18\x03 \x01(\fR\x02id\"@\n" +
 	"\bDelivery\x12\"\n" +
 	"\fannouncement\x18\x01 \x01(\fR\fannouncement\x12\x10\n" +
-	"\x03ttl\x18\x02 \x01(\rR\x03ttlB8Z6github.com/foggara/foggara/protocols/heads/internal/pbb\x06proto3"
+	"\x03ttl\x18\x02 \x01(\rR\x03ttl\"Z\n" +
+	"\aDigests\x12\x18\n" +
+	"\anetwork\x18\x01 \x01(\tR\anetwork\x125\n" +
+	"\x06topics\x18\x02 \x03(\v2\x1d.foggara.heads.v1.TopicDigestR\x06topics\";\n" +
+	"\vTopicDigest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\fR\x06digest\"\x1f\n" +
+	"\aMatches\x12\x14\n" +
+	"\x05equal\x18\x01 \x03(\bR\x05equalB8Z6github.com/foggara/foggara/protocols/heads/internal/pbb\x06proto3"
 
 var (
 	file_protocols_heads_internal_pb_heads_proto_rawDescOnce sync.Once
@@ -540,7 +707,7 @@ func file_protocols_heads_internal_pb_heads_proto_rawDescGZIP() []byte {
 	return file_protocols_heads_internal_pb_heads_proto_rawDescData
 }
 
-var file_protocols_heads_internal_pb_heads_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_protocols_heads_internal_pb_heads_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_protocols_heads_internal_pb_heads_proto_goTypes = []any{
 	(*SignedAnnouncement)(nil), // 0: foggara.heads.v1.SignedAnnouncement
 	(*Announcement)(nil),       // 1: foggara.heads.v1.Announcement
@@ -549,14 +716,18 @@ var file_protocols_heads_internal_pb_heads_proto_goTypes = []any{
 	(*Inventory)(nil),          // 4: foggara.heads.v1.Inventory
 	(*Version)(nil),            // 5: foggara.heads.v1.Version
 	(*Delivery)(nil),           // 6: foggara.heads.v1.Delivery
+	(*Digests)(nil),            // 7: foggara.heads.v1.Digests
+	(*TopicDigest)(nil),        // 8: foggara.heads.v1.TopicDigest
+	(*Matches)(nil),            // 9: foggara.heads.v1.Matches
 }
 var file_protocols_heads_internal_pb_heads_proto_depIdxs = []int32{
 	5, // 0: foggara.heads.v1.Inventory.have:type_name -> foggara.heads.v1.Version
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	8, // 1: foggara.heads.v1.Digests.topics:type_name -> foggara.heads.v1.TopicDigest
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_protocols_heads_internal_pb_heads_proto_init() }
@@ -570,7 +741,7 @@ func file_protocols_heads_internal_pb_heads_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_protocols_heads_internal_pb_heads_proto_rawDesc), len(file_protocols_heads_internal_pb_heads_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
