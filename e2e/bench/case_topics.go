@@ -41,7 +41,7 @@ var topicsCase = benchCase{
 		return trials
 	},
 	targets: func(p plan, median lookup) []verdict {
-		ratio := median(topicsRow(p.manyTopics()), restColumn) / median(topicsRow(1), idleColumn)
+		ratio := median(topicsRow(p.manyTopics()), restColumn) / median(topicsRow(1), restColumn)
 		return []verdict{atMost(fmt.Sprintf("Idle heads topics: CPU of %d / CPU of 1", p.manyTopics()), ratio, 3)}
 	},
 }
