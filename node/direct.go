@@ -1,6 +1,11 @@
 package node
 
-import "github.com/foggara/foggara/protocols/direct"
+import (
+	"github.com/libp2p/go-libp2p/core/network"
+
+	"github.com/foggara/foggara/peerstore"
+	"github.com/foggara/foggara/protocols/direct"
+)
 
 // Direct returns the service that carries streams and requests to one peer.
 func (n *Node) Direct() *direct.Service { return n.direct }
@@ -8,6 +13,7 @@ func (n *Node) Direct() *direct.Service { return n.direct }
 // startDirect shares the uplink, the memory and the DHT with lanes and logs.
 func (n *Node) startDirect() (err error) {
 	cfg := direct.Config{Pacer: n.cfg.Broadcast.Pacer, Budget: n.cfg.Broadcast.Budget, Routing: n.cfg.Cascade.Routing}
+	cfg.Conn = func(key peerstore.Key) network.Conn { return n.broadcaster.Conn(key) } // which starts later
 	if n.direct, err = direct.New(n.host, n.identity, n.membership, cfg); err != nil {
 		return err
 	}

@@ -86,12 +86,17 @@ func (s *Service) connect(ctx context.Context, id peer.ID) (network.Conn, error)
 	if id == s.host.ID() {
 		return nil, ErrSelf
 	}
+	e, validator := s.store.View().LookupPeer(id)
+	if validator && s.cfg.Conn != nil {
+		if conn := s.cfg.Conn(e.Key); conn != nil && conn.RemotePeer() == id && !conn.IsClosed() {
+			return conn, nil
+		}
+	}
 	if conn := dial.Direct(s.host, id); conn != nil {
 		return conn, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	e, _ := s.store.View().LookupPeer(id)
 	conn, err := s.dialer.Dial(ctx, peer.AddrInfo{ID: id, Addrs: e.Addrs})
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", ErrUnreachable, id, err)

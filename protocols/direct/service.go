@@ -48,6 +48,9 @@ type Config struct {
 	Budget *flow.Budget
 	// Routing finds a peer whose addresses are not known. It may be nil.
 	Routing routing.PeerRouting
+	// Conn, if set, returns the connection to use for a validator, or nil for any.
+	// Give it the Conn of a broadcast.Service on the host, which closes the others.
+	Conn func(peerstore.Key) network.Conn
 }
 
 // Service runs streams and requests on a host. It is safe for concurrent use.
