@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -22,10 +21,9 @@ const codedLimit = 30 * time.Second
 type proposals struct {
 	*soak
 
-	mu        sync.Mutex
-	sent      []proposal
-	holders   map[int][]string // by index in sent
-	delivered int
+	mu      sync.Mutex
+	sent    []proposal
+	holders map[int][]string // by index in sent
 }
 
 type proposal struct {
@@ -33,7 +31,7 @@ type proposal struct {
 	payload []byte
 }
 
-func startProposals(busy context.Context, s *soak) *proposals {
+func startProposals(s *soak) *proposals {
 	p := &proposals{soak: s, holders: map[int][]string{}}
 	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
 		if self.Key().IsZero() {
@@ -43,8 +41,10 @@ func startProposals(busy context.Context, s *soak) *proposals {
 		defer wg.Wait()
 		wg.Go(func() { p.receive(ctx, self.Name(), n) })
 		// Most are small enough to go as copies, which costs the soak less.
-		for rng := s.rand("coded " + self.Name()); wait.Sleep(ctx, between(rng, 0, 40*time.Second)) && busy.Err() == nil; {
-			if _, err := p.send(ctx, self.Name(), rng.IntN(4) == 0); !errors.Is(err, coded.ErrNoBinding) && ctx.Err() == nil {
+		for rng := s.rand("coded " + self.Name()); wait.Sleep(ctx, between(rng, 0, 20*time.Second)) && s.busy.Err() == nil; {
+			if s.lies(self.Name()) && s.has(withMiscoding) {
+				p.sendMiscoded(ctx, self, n, []*testnet.Member{nil, s.net.Members()[0]}[rng.IntN(2)])
+			} else if _, err := p.send(ctx, self.Name(), n, rng.IntN(8) == 0); !errors.Is(err, coded.ErrNoBinding) && ctx.Err() == nil {
 				s.check(err, self.Name()+" proposes")
 			}
 		}
@@ -52,19 +52,35 @@ func startProposals(busy context.Context, s *soak) *proposals {
 	return p
 }
 
-func (p *proposals) send(ctx context.Context, origin string, large bool) (index int, err error) {
+// add enters a new payload of at least size bytes.
+func (p *proposals) add(origin string, size int) (index int, data []byte) {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	index = len(p.sent)
-	data := payload(uint64(index))
-	if large {
-		data = bytes.Repeat(data, 1+300<<10/len(data))
-	}
+	data = payload(uint64(index + 1))
+	data = bytes.Repeat(data, 1+size/len(data))
 	p.sent = append(p.sent, proposal{origin, data})
-	p.mu.Unlock()
-	if n := p.net.Node(origin); n != nil {
-		_, err = n.Coded().Broadcast(ctx, data)
+	return index, data
+}
+
+func (p *proposals) send(ctx context.Context, origin string, n *node.Node, large bool) (index int, err error) {
+	size := 0
+	if large {
+		size = 512 << 10 / max(2, len(n.Broadcaster().Targets())-2) // the least that is sent as shares
+	}
+	index, data := p.add(origin, size)
+	result, err := n.Coded().Broadcast(ctx, data)
+	if result.Relays > 0 {
+		p.did("coded-as-shares")
 	}
 	return index, err
+}
+
+func (p *proposals) sendMiscoded(ctx context.Context, self *testnet.Member, n *node.Node, favoured *testnet.Member) (index int) {
+	index, data := p.add(self.Name(), 1<<10)
+	p.miscode(ctx, self, n, index+1, data, favoured)
+	p.did(withMiscoding)
+	return index
 }
 
 func (p *proposals) receive(ctx context.Context, self string, n *node.Node) {
@@ -74,7 +90,10 @@ func (p *proposals) receive(ctx context.Context, self string, n *node.Node) {
 		if ctx.Err() != nil || !p.check(err, self+" receives coded messages") {
 			return
 		}
-		origin := p.name(func(m *testnet.Member) bool { return m.Key() == got.From })
+		origin := p.nameOfKey(got.From)
+		if p.lies(origin) && bytes.Equal(got.Payload, junk) {
+			continue
+		}
 		p.mu.Lock()
 		index := slices.IndexFunc(p.sent, func(s proposal) bool { return s.origin == origin && bytes.Equal(s.payload, got.Payload) })
 		if index < 0 || origin == self {
@@ -83,31 +102,44 @@ func (p *proposals) receive(ctx context.Context, self string, n *node.Node) {
 			p.violate("%s delivers coded message %d twice", self, index)
 		}
 		had[index], p.holders[index] = true, append(p.holders[index], self)
-		p.delivered++
 		p.mu.Unlock()
 	}
 }
 
-// finish has an honest validator of the set propose, and waits until every honest one has it.
-func (p *proposals) finish(set []string) {
-	honest := slices.DeleteFunc(slices.Clone(set), p.liars.has)
-	if len(honest) < 2 {
-		return
-	}
-	index, err := p.send(p.t.Context(), honest[0], true)
+// finish has an honest validator propose, and waits until every honest one has it. If a
+// liar gives its payload to one of them, all must get that too, though its shares are wrong.
+func (p *proposals) finish(honest []string) {
+	index, err := p.send(p.t.Context(), honest[0], p.net.Node(honest[0]), true)
 	p.check(err, "the last proposal")
-	p.await(codedLimit, "the last proposal", func() string {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		for _, name := range honest[1:] {
-			if !slices.Contains(p.holders[index], name) {
-				return name + " lacks it"
-			}
+	p.await(codedLimit, "the last proposal", func() string { return p.lacking(index, honest[1:]) })
+	p.did(withCoded)
+	for _, name := range p.liars {
+		liar := p.net.Member(name)
+		if !p.has(withMiscoding) || liar.Key().IsZero() {
+			continue
 		}
-		return ""
+		index := p.sendMiscoded(p.t.Context(), liar, liar.Node(), p.net.Member(honest[0]))
+		if p.lacking(index, honest[:1]) == "" && p.knownToAll(liar, honest) {
+			p.await(codedLimit, "the miscoded proposal", func() string { return p.lacking(index, honest) })
+			p.did("miscoded-delivered")
+		}
+	}
+}
+
+func (p *proposals) knownToAll(origin *testnet.Member, names []string) bool {
+	return !slices.ContainsFunc(names, func(name string) bool {
+		entry, _ := p.net.Node(name).Identity().View().Lookup(origin.Key())
+		return !entry.Claimed || entry.Leaving
 	})
 }
 
-func (p *proposals) String() string {
-	return fmt.Sprintf("%d coded messages, %d deliveries", len(p.sent), p.delivered)
+func (p *proposals) lacking(index int, names []string) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, name := range names {
+		if !slices.Contains(p.holders[index], name) {
+			return name + " lacks it"
+		}
+	}
+	return ""
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -21,13 +20,13 @@ const failoverLog = "failover"
 type failover struct {
 	*soak
 
-	mu                  sync.Mutex
-	offered             uint64
-	records             map[cascade.Bookmark][]byte // as first acknowledged or read
-	promotions, resyncs int
+	mu         sync.Mutex
+	offered    uint64
+	records    map[cascade.Bookmark][]byte // as first acknowledged or read
+	promotions int
 }
 
-func startFailover(busy context.Context, s *soak) *failover {
+func startFailover(s *soak) *failover {
 	f := &failover{soak: s, records: map[cascade.Bookmark][]byte{}}
 	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
 		log, err := n.Logs().Log(failoverLog)
@@ -35,7 +34,7 @@ func startFailover(busy context.Context, s *soak) *failover {
 			switch status := log.Status(); {
 			case status.State == cascade.StateDiverged:
 				f.resync(ctx, self.Name(), log)
-			case status.Role == cascade.RoleWriter && busy.Err() == nil:
+			case status.Role == cascade.RoleWriter && s.busy.Err() == nil:
 				f.append(ctx, log)
 			default:
 				if record, err := log.Get(ctx, status.Applied); err == nil {
@@ -54,7 +53,7 @@ func (f *failover) resync(ctx context.Context, name string, log *cascade.Log) {
 		f.note("    %s drops %d records: %s", name, result.Dropped, reason)
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if f.resyncs++; f.promotions == 0 {
+		if f.did("resync"); f.promotions == 0 {
 			f.violate("%s diverged without a promotion: %s", name, reason)
 		}
 	}
@@ -99,6 +98,7 @@ func (f *failover) promote(name string) {
 
 // audit checks that a bookmark is waited for exactly where its record is, and is known as replaced elsewhere.
 func (f *failover) audit() {
+	f.did(withFailover)
 	ctx, cancel := context.WithTimeout(f.t.Context(), time.Second)
 	defer cancel()
 	f.mu.Lock()
@@ -113,8 +113,4 @@ func (f *failover) audit() {
 			}
 		}
 	}
-}
-
-func (f *failover) String() string {
-	return fmt.Sprintf("%d promotions, %d resyncs", f.promotions, f.resyncs)
 }

@@ -19,19 +19,17 @@ type pair struct{ from, to string }
 // What it does depends on the seed alone.
 type faults struct {
 	*soak
-	rng      *rand.Rand
-	link     testnet.Link
-	messages *messages
-	failover *failover
+	rng       *rand.Rand
+	workloads *workloads
 
 	names, validators, set []string
 	crashed, started, left map[string]time.Time
 	cut                    map[pair]time.Time
 }
 
-func newFaults(s *soak, rng *rand.Rand, link testnet.Link, m *messages, failover *failover) *faults {
+func newFaults(s *soak, w *workloads) *faults {
 	f := &faults{
-		soak: s, rng: rng, link: link, messages: m, failover: failover,
+		soak: s, rng: s.rand("faults"), workloads: w,
 		crashed: map[string]time.Time{}, started: map[string]time.Time{}, left: map[string]time.Time{}, cut: map[pair]time.Time{},
 	}
 	for _, member := range s.net.Members() {
@@ -42,6 +40,12 @@ func newFaults(s *soak, rng *rand.Rand, link testnet.Link, m *messages, failover
 	}
 	f.set = f.validators
 	return f
+}
+
+type fault struct {
+	feature
+	possible bool
+	strike   func()
 }
 
 func (f *faults) step() {
@@ -56,36 +60,30 @@ func (f *faults) step() {
 
 	order := f.shuffled(f.names)
 	a, b := order[0], order[1]
-	switch f.rng.IntN(16) {
-	case 0, 1:
-		f.crash(a)
-	case 2:
-		f.crash(a)
-		f.start(a)
-	case 3, 4:
-		f.startAll()
-	case 5:
-		f.partition(order, 1+f.rng.IntN(len(order)/2))
-	case 6:
-		f.note("cut %s > %s", a, b)
-		f.check(f.net.Cut(a, b), "cut")
-		f.sever(a, b)
-	case 7, 8:
-		f.heal()
-	case 9:
-		f.replaceSet(f.shuffled(f.validators)[:2+f.rng.IntN(len(f.validators)-1)])
-	case 10:
-		f.note("%s loses a fifth of its packets", a)
-		f.setLinks(a, testnet.Link{Latency: f.link.Latency, Jitter: f.link.Jitter, Loss: 0.2})
-	case 11:
-		f.messages.stall(f.shuffled(f.validators)[0])
-	case 12, 13:
-		f.failover.promote(sharedWriters[f.rng.IntN(2)])
-	default:
-		for _, name := range order[:1+f.rng.IntN(len(order))] {
-			prune(f.soak, name)
-		}
+	choices := []fault{
+		{withCrashes, true, func() { f.crash(a) }},
+		{withCrashes, true, func() { f.crash(a) }},
+		{withCrashes, true, func() { f.crash(a); f.start(a) }},
+		{withCrashes, len(f.crashed) > 0, f.startAll},
+		{withCrashes, len(f.crashed) > 0, f.startAll},
+		{withPartitions, true, func() { f.partition(order, 1+f.rng.IntN(len(order)/2)) }},
+		{withCuts, true, func() { f.cutOneWay(a, b) }},
+		{withSetChanges, true, func() { f.replaceSet(f.shuffled(f.validators)[:2+f.rng.IntN(len(f.validators)-1)]) }},
+		{withLoss, true, func() { f.lose(a) }},
+		{withStalls, f.has(withMessages), func() { f.workloads.messages.stall(f.shuffled(f.validators)[0]) }},
+		{withPromotions, f.has(withFailover), func() { f.workloads.failover.promote("v0") }},
+		{withPromotions, f.has(withFailover), func() { f.workloads.failover.promote("v1") }},
+		{withPruning, f.has(withLog), func() { prune(f.soak, order) }},
+		{withPruning, f.has(withLog), func() { prune(f.soak, order[:1+f.rng.IntN(len(order))]) }},
 	}
+	choices = slices.DeleteFunc(choices, func(c fault) bool { return !c.possible || !f.has(c.feature) })
+	if len(choices) == 0 || f.rng.IntN(7) == 0 {
+		f.heal()
+		return
+	}
+	choice := choices[f.rng.IntN(len(choices))]
+	f.did(choice.feature)
+	choice.strike()
 }
 
 // end undoes every fault. The validator set stays.
@@ -105,7 +103,7 @@ func (f *faults) crash(name string) {
 		return
 	}
 	// A crash may lose an inbox. With it empty, the senders must account for every loss.
-	f.messages.resume(name)
+	f.workloads.messages.resume(name)
 	synctest.Wait()
 	f.note("crash %s", name)
 	f.crashed[name] = time.Now()
@@ -135,6 +133,17 @@ func (f *faults) partition(order []string, at int) {
 	}
 }
 
+func (f *faults) cutOneWay(from, to string) {
+	f.note("cut %s > %s", from, to)
+	f.check(f.net.Cut(from, to), "cut")
+	f.sever(from, to)
+}
+
+func (f *faults) lose(name string) {
+	f.note("%s loses a fifth of its packets", name)
+	f.setLinks(name, testnet.Link{Latency: f.link.Latency, Jitter: f.link.Jitter, Loss: 0.2})
+}
+
 // sever notes a cut for both directions, since either ends a peering on both sides.
 func (f *faults) sever(a, b string) {
 	if _, known := f.cut[pair{a, b}]; !known {
@@ -154,7 +163,7 @@ func (f *faults) heal() {
 	clear(f.cut)
 	for _, name := range f.names {
 		f.setLinks(name, f.link)
-		f.messages.resume(name)
+		f.workloads.messages.resume(name)
 	}
 }
 
@@ -188,6 +197,8 @@ func (f *faults) checkDowns() {
 		for _, to := range f.validators {
 			switch {
 			case !f.reaches(from, to):
+			// A peering also lives while its peer claims to hear it.
+			case f.misstates(to) && f.crashed[to].IsZero() && f.left[to].IsZero():
 			case over(f.crashed[to], peeringLimit), over(f.cut[pair{from, to}], peeringLimit) && !f.relayed(from, to):
 				f.violate("%s still reaches %s after %v of silence", from, to, peeringLimit)
 			// A node that was down learns of the new set when it starts.
@@ -198,10 +209,10 @@ func (f *faults) checkDowns() {
 	}
 }
 
-func (f *faults) missingPeering() string {
-	for _, from := range f.set {
+func (f *faults) missingPeering(among []string) string {
+	for _, from := range among {
 		for _, status := range f.net.Node(from).Broadcaster().Validators() {
-			if status.Name != from && !status.Leaving && !f.reaches(from, status.Name) {
+			if status.Name != from && slices.Contains(among, status.Name) && !f.reaches(from, status.Name) {
 				return fmt.Sprintf("at %s, %s is %s: %s", from, status.Name, status.State, status.Reason)
 			}
 		}

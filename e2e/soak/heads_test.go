@@ -15,7 +15,14 @@ import (
 	"github.com/foggara/foggara/testnet"
 )
 
-const headsTopic = "soak"
+const (
+	headsTopic = "soak"
+	maxOrigins = 10
+)
+
+func gossipTopicOfHeads(n *node.Node) string {
+	return "/foggara/heads/1/" + n.Network().Name + "/" + headsTopic
+}
 
 // gossip makes every node announce heads and watch the others'.
 type gossip struct {
@@ -26,7 +33,7 @@ type gossip struct {
 	topics    map[string]*heads.Topic // of each member's latest life
 }
 
-func startHeads(busy context.Context, s *soak) *gossip {
+func startHeads(s *soak) *gossip {
 	g := &gossip{soak: s, announced: map[peer.ID][]string{}, topics: map[string]*heads.Topic{}}
 	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
 		topic, err := n.Heads().Join(headsTopic)
@@ -38,7 +45,7 @@ func startHeads(busy context.Context, s *soak) *gossip {
 		wg.Go(func() { g.watch(ctx, self.Name(), topic) })
 		// Heads live in memory, so every life announces at least once.
 		g.announce(self, topic)
-		for rng := s.rand("heads " + self.Name()); wait.Sleep(ctx, between(rng, 0, 30*time.Second)) && busy.Err() == nil; {
+		for rng := s.rand("heads " + self.Name()); wait.Sleep(ctx, between(rng, 0, 20*time.Second)) && s.busy.Err() == nil; {
 			g.announce(self, topic)
 		}
 	})
@@ -74,11 +81,22 @@ func (g *gossip) watch(ctx context.Context, self string, topic *heads.Topic) {
 		if ctx.Err() != nil || !g.check(err, self+" watches heads") {
 			return
 		}
+		if g.has(withFloods) && g.nameOfPeer(a.Origin) == "-" {
+			continue
+		}
+		if g.mayBeEvicted(a.Origin) {
+			delete(held, a.Origin)
+		}
 		if before := held[a.Origin]; g.index(a) < max(0, g.index(before)) || a.Timestamp <= before.Timestamp {
 			g.violate("%s hears %q at %d after %q at %d", self, a.Heads, a.Timestamp, before.Heads, before.Timestamp)
 		}
 		held[a.Origin] = a
 	}
+}
+
+// mayBeEvicted reports whether a flood can reach an origin, which it cannot while that is in the set.
+func (g *gossip) mayBeEvicted(origin peer.ID) bool {
+	return g.has(withFloods) && len(g.liars) > 0 && (g.has(withSetChanges) || g.net.Member(g.nameOfPeer(origin)).Key().IsZero())
 }
 
 // disagreement is "" once each of the members holds the last head of each.
@@ -88,7 +106,7 @@ func (g *gossip) disagreement(members []*testnet.Member) string {
 	for _, m := range members {
 		for _, origin := range members {
 			all := g.announced[origin.ID()]
-			if want := all[len(all)-1]; !slices.Contains(g.topics[m.Name()].Holders([]byte(want)), origin.ID()) {
+			if want := all[len(all)-1]; !g.mayBeEvicted(origin.ID()) && !slices.Contains(g.topics[m.Name()].Holders([]byte(want)), origin.ID()) {
 				return m.Name() + " lacks " + want
 			}
 		}

@@ -7,10 +7,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/wait"
@@ -22,22 +23,25 @@ import (
 const writer = "v0"
 
 // history makes the writer append and every node read, and checks that all of
-// them only ever see one history. No node is resynced: slots must keep every
-// record that a follower still needs.
+// them only ever see one history. Unless acks are false no node is resynced: slots
+// must keep every record that a follower still needs.
 type history struct {
 	*soak
-	retains bool // a size limit may prune records before the node's own reader gets them
+	falseAcks bool        // can release records that the nodes below a liar lack
+	retains   bool        // records may be gone before the node's own reader gets them
+	reformed  atomic.Bool // the liars have stopped
 
 	mu       sync.Mutex
 	offered  uint64
 	acked    uint64
 	records  map[uint64][]byte // by LSN, as first acknowledged or read
 	readUpTo map[string]uint64
-	pruned   uint64 // counted by audit, over all nodes
+	resynced map[string]bool
 }
 
-func startLog(busy context.Context, s *soak, retains bool) *history {
-	h := &history{soak: s, retains: retains, records: map[uint64][]byte{}, readUpTo: map[string]uint64{}}
+func startLog(s *soak) *history {
+	falseAcks := slices.ContainsFunc(s.liars, s.misstates)
+	h := &history{soak: s, falseAcks: falseAcks, retains: falseAcks || s.has(withSizeLimit), records: map[uint64][]byte{}, readUpTo: map[string]uint64{}, resynced: map[string]bool{}}
 	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
 		log, err := n.Logs().Log(testnet.LogName)
 		if !s.check(err, self.Name()+" opens the log") {
@@ -47,14 +51,42 @@ func startLog(busy context.Context, s *soak, retains bool) *history {
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		wg.Go(func() { h.read(ctx, self.Name(), log) })
-		for rng := s.rand("log"); self.Name() == writer && wait.Sleep(ctx, between(rng, 0, 3*time.Second)) && busy.Err() == nil; {
+		wg.Go(func() {
+			for falseAcks && wait.Sleep(ctx, 3*time.Second) {
+				h.resyncIfPruned(ctx, self.Name(), log)
+				h.dropFalseSlots(self.Name(), log)
+			}
+		})
+		for rng := s.rand("log"); self.Name() == writer && wait.Sleep(ctx, between(rng, 0, 3*time.Second)) && s.busy.Err() == nil; {
 			h.append(ctx, log, 1+rng.IntN(4))
 		}
 	})
 	// An empty follower may start at any record. One that has the first must get them all.
-	h.append(busy, logOf(s, writer, testnet.LogName), 1)
+	h.append(s.busy, logOf(s, writer, testnet.LogName), 1)
 	s.await(settleLimit, "the first record", h.disagreement)
 	return h
+}
+
+func (h *history) resyncIfPruned(ctx context.Context, name string, log *cascade.Log) {
+	if log.Status().State != cascade.StatePruned {
+		return
+	}
+	h.note("    %s is pruned, and resyncs", name)
+	h.mu.Lock()
+	h.resynced[name] = true
+	h.mu.Unlock()
+	if _, err := log.Resync(ctx); ctx.Err() == nil {
+		h.check(err, name+" resyncs")
+	}
+}
+
+// dropFalseSlots is for the end, since a false hello or reply can leave a slot that nobody releases.
+func (h *history) dropFalseSlots(name string, log *cascade.Log) {
+	for _, slot := range log.Status().Slots {
+		if h.reformed.Load() && !slot.Connected && (h.misstates(name) || h.misstates(h.nameOfPeer(slot.ID))) {
+			_ = log.DropSlot(slot.ID) // it may have gone by itself
+		}
+	}
 }
 
 func (h *history) checkKept(name string, applied uint64) {
@@ -64,7 +96,7 @@ func (h *history) checkKept(name string, applied uint64) {
 	if name == writer {
 		had = max(had, h.acked)
 	}
-	if applied < had {
+	if applied < had && !h.resynced[name] {
 		h.violate("%s had record %d, and restarts with %d", name, had, applied)
 	}
 }
@@ -128,16 +160,18 @@ func logOf(s *soak, node, name string) *cascade.Log {
 	return log
 }
 
-// prune asks a running node to drop all that it has, so that only slots stop it.
-func prune(s *soak, name string) {
-	if s.net.Node(name) == nil {
-		return
+// prune asks those of the nodes that run to drop all that they have, so that only slots stop them.
+func prune(s *soak, names []string) {
+	for _, name := range names {
+		if s.net.Node(name) == nil {
+			continue
+		}
+		log := logOf(s, name, testnet.LogName)
+		applied := log.Status().Applied
+		result, err := log.Prune(s.t.Context(), applied)
+		s.check(err, name+" prunes")
+		s.note("prune %s to %d: it starts at %d", name, applied, result.First)
 	}
-	log := logOf(s, name, testnet.LogName)
-	applied := log.Status().Applied
-	result, err := log.Prune(s.t.Context(), applied)
-	s.check(err, name+" prunes")
-	s.note("prune %s to %d: it starts at %d", name, applied, result.First)
 }
 
 // disagreement is "" once every node has the writer's records, and no slot holds any.
@@ -147,16 +181,15 @@ func (h *history) disagreement() string {
 
 // logDisagreement is "" once the members have the same records and term, and have confirmed them if asked.
 func (s *soak) logDisagreement(log string, members []*testnet.Member, confirmed bool) string {
-	nameOf := func(id peer.ID) string { return s.name(func(m *testnet.Member) bool { return m.ID() == id }) }
 	want := logOf(s, writer, log).Status()
 	agreed, all := true, ""
 	for _, m := range members {
 		st := logOf(s, m.Name(), log).Status()
 		agreed = agreed && st.State == cascade.StateOK && st.Digest == want.Digest && st.Term == want.Term && (!confirmed || st.Confirmed == want.Applied)
 		all += fmt.Sprintf("\n%s: %s %q, records %d to %d, confirmed %d, feeder %s",
-			m.Name(), st.State, st.Reason, st.First, st.Applied, st.Confirmed, nameOf(st.Feeder))
+			m.Name(), st.State, st.Reason, st.First, st.Applied, st.Confirmed, s.nameOfPeer(st.Feeder))
 		for _, slot := range st.Slots {
-			all += fmt.Sprintf(", slot %s at %d (connected: %t)", nameOf(slot.ID), slot.Confirmed, slot.Connected)
+			all += fmt.Sprintf(", slot %s at %d (connected: %t)", s.nameOfPeer(slot.ID), slot.Confirmed, slot.Connected)
 		}
 	}
 	if agreed {
@@ -186,10 +219,6 @@ func (h *history) audit() {
 		if st.Digest != want || st.Fault != "" {
 			h.violate("%s has %d records with digest %s and fault %q, want %d with %x", m.Name(), st.Applied, st.Digest, st.Fault, len(h.records), want)
 		}
-		h.pruned += st.First - 1
 	}
-}
-
-func (h *history) String() string {
-	return fmt.Sprintf("%d records acknowledged, %d copies pruned", h.acked, h.pruned)
+	h.did(withLog)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/node"
-	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/protocols/broadcast"
 	"github.com/foggara/foggara/testnet"
 )
@@ -33,7 +32,6 @@ type messages struct {
 	stalled map[string]chan struct{} // closed to resume
 	lives   int
 	quiet   bool
-	pushed  int // sends refused for a full queue
 }
 
 func startMessages(s *soak) *messages {
@@ -51,6 +49,9 @@ func startMessages(s *soak) *messages {
 		b := n.Broadcaster()
 		watcher := b.Watch()
 		m.watchers.Go(func() { m.watch(self.Name(), life, watcher) })
+		if !s.has(withMessages) {
+			return
+		}
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		named, err := b.OpenChannel(broadcast.ChannelConfig{Name: "soak", Lane: lanes[s.seed%2]})
@@ -82,10 +83,6 @@ func (m *messages) ledger(from, to string) *ledger {
 	return m.ledgers[pair{from, to}]
 }
 
-func (m *messages) nameOf(key peerstore.Key) string {
-	return m.name(func(member *testnet.Member) bool { return member.Key() == key })
-}
-
 // send offers the lane's next message to each other validator, in the set or not.
 func (m *messages) send(self *testnet.Member, b *broadcast.Service, named *broadcast.Channel, lane broadcast.Lane) {
 	m.mu.Lock() // A send never blocks.
@@ -105,7 +102,7 @@ func (m *messages) send(self *testnet.Member, b *broadcast.Service, named *broad
 		case err == nil:
 			l.accept(lane, time.Now())
 		case errors.Is(err, broadcast.ErrQueueFull):
-			m.pushed++
+			m.did("queue-full")
 		case !errors.Is(err, broadcast.ErrUnreachable) && !errors.Is(err, broadcast.ErrUnverified) && !errors.Is(err, broadcast.ErrNotFound):
 			m.violate("%s sends to %s: %v", self.Name(), to.Name(), err)
 		}
@@ -121,18 +118,10 @@ func (m *messages) receive(ctx context.Context, self string, life int, next func
 			}
 			return
 		}
-		from := m.nameOf(got.From)
-		label, _, _ := bytes.Cut(got.Payload, []byte(" "))
-		number, _ := strconv.ParseUint(string(label), 10, 64)
-		if !bytes.Equal(got.Payload, payload(number)) {
-			m.violate("%s > %s: %s message %d is altered", from, self, got.Lane, number)
-		}
-
 		m.mu.Lock()
-		err = m.ledger(from, self).receive(got.Lane, number, peering{life, got.Peering})
+		m.enter(m.nameOfKey(got.From), self, life, got)
 		resumed := m.stalled[self]
 		m.mu.Unlock()
-		m.check(err, from+" > "+self)
 		if resumed != nil {
 			select {
 			case <-resumed:
@@ -142,6 +131,20 @@ func (m *messages) receive(ctx context.Context, self string, life int, next func
 	}
 }
 
+// enter needs m.mu. A sender that misstates may give any message any lane.
+func (m *messages) enter(from, self string, life int, got broadcast.Received) {
+	if m.misstates(from) || m.lies(from) && bytes.Equal(got.Payload, junk) {
+		return
+	}
+	label, _, _ := bytes.Cut(got.Payload, []byte(" "))
+	number, _ := strconv.ParseUint(string(label), 10, 64)
+	if !bytes.Equal(got.Payload, payload(number)) {
+		m.violate("%s > %s: %s message %d is altered", from, self, got.Lane, number)
+	}
+	m.check(m.ledger(from, self).receive(got.Lane, number, peering{life, got.Peering}), from+" > "+self)
+	m.did(withMessages)
+}
+
 func (m *messages) watch(self string, life int, watcher *broadcast.Watcher) {
 	defer watcher.Close()
 	for {
@@ -149,7 +152,7 @@ func (m *messages) watch(self string, life int, watcher *broadcast.Watcher) {
 		if errors.Is(err, broadcast.ErrClosed) || !m.check(err, self+" watches") {
 			return
 		}
-		other := m.nameOf(event.Validator)
+		other := m.nameOfKey(event.Validator)
 		m.mu.Lock()
 		err = m.ledger(other, self).observe(event.Kind, peering{life, event.Peering})
 		if event.Kind == broadcast.Down {
@@ -214,14 +217,12 @@ func (m *messages) finish(set []string) {
 // audit runs after the network has closed, when every event is in.
 func (m *messages) audit() {
 	for p, l := range m.ledgers {
-		m.check(l.audit(), p.from+" > "+p.to)
+		// A false receipt makes a lost message pass for a delivered one.
+		if !m.misstates(p.from) && !m.misstates(p.to) {
+			m.check(l.audit(), p.from+" > "+p.to)
+		}
+		if len(l.missing()) > 0 {
+			m.did("message-lost")
+		}
 	}
-}
-
-func (m *messages) String() string {
-	var sent, missing int
-	for _, l := range m.ledgers {
-		sent, missing = sent+len(slices.Concat(l.sent[:]...)), missing+len(l.missing())
-	}
-	return fmt.Sprintf("%d messages accepted, %d lost with a Down, %d pushed back", sent, missing, m.pushed)
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -19,18 +18,11 @@ import (
 // Twice over, a writer appends with one replica while its links come and go, and
 // is then lost with its disk. A survivor drawn at random takes over, and must
 // have every record that was acknowledged.
-func TestNoReplicatedRecordIsLostWithItsWriter(t *testing.T) {
-	first, last := seedRange(t)
-	for seed := first; seed <= last; seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { loseWriters(&soak{t: t, seed: seed, began: time.Now()}) })
-		})
-	}
-}
+func TestNoReplicatedRecordIsLostWithItsWriter(t *testing.T) { eachSeed(t, 10, loseWriters) }
 
 func loseWriters(s *soak) {
 	t, rng := s.t, s.rand("replicas")
-	defer s.report()
+	s.did("writer-lost")
 	var err error
 	s.net, err = testnet.Start(t.Context(), testnet.Config{
 		Validators: 4, Followers: 1, Seed: s.seed, Link: testnet.Link{Latency: between(rng, time.Millisecond, 80*time.Millisecond)},

@@ -34,36 +34,42 @@ func verifyAgreed(r cascade.Record) error {
 	return nil
 }
 
-// extraLogs are the network's logs beside the testnet's own.
-func (s *soak) extraLogs(node string) []cascade.LogConfig {
+// logs returns those that the seed drew, given the testnet's own.
+func (s *soak) logs(node string, own cascade.LogConfig) (logs []cascade.LogConfig) {
 	const keepAll = 1 << 30 // in place of the node's own limit
 	var writers []peer.ID
 	for _, name := range sharedWriters {
 		writers = append(writers, s.net.Member(name).ID())
 	}
 	verify := verifyAgreed
-	if s.liars.has(node) && slices.Contains(sharedWriters, node) {
+	if s.lies(node) && slices.Contains(sharedWriters, node) {
 		// Or it would find its own records false, and stop feeding them to others.
 		verify = func(cascade.Record) error { return errors.New("not this writer's record") }
 	}
-	return []cascade.LogConfig{
-		{Name: failoverLog, Writers: writers[:2], RetainBytes: keepAll},
-		{Name: sharedLog, Writers: writers, Shared: true, Verify: verify, RetainBytes: keepAll},
+	if s.has(withLog) {
+		logs = append(logs, own)
 	}
+	if s.has(withFailover) {
+		logs = append(logs, cascade.LogConfig{Name: failoverLog, Writers: writers[:2], RetainBytes: keepAll})
+	}
+	if s.has(withShared) {
+		logs = append(logs, cascade.LogConfig{Name: sharedLog, Writers: writers, Shared: true, Verify: verify, RetainBytes: keepAll})
+	}
+	return logs
 }
 
-func startShared(busy context.Context, s *soak) *shared {
+func startShared(s *soak) *shared {
 	sh, began := &shared{soak: s}, time.Now()
 	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
 		log, err := n.Logs().Log(sharedLog)
 		for rng := s.rand("shared " + self.Name()); s.check(err, "open") && wait.Sleep(ctx, between(rng, 0, 4*time.Second)); {
-			if busy.Err() == nil {
+			if s.busy.Err() == nil {
 				sh.agreed.Store(1 + uint64(time.Since(began)/(3*time.Second)))
 			}
 			if slices.Contains(sharedWriters, self.Name()) {
 				sh.appendAgreed(ctx, self.Name(), log)
 			}
-			if !s.liars.has(self.Name()) {
+			if !s.lies(self.Name()) {
 				sh.checkHonest(ctx, self.Name(), log)
 			}
 		}
@@ -74,11 +80,11 @@ func startShared(busy context.Context, s *soak) *shared {
 func (sh *shared) appendAgreed(ctx context.Context, name string, log *cascade.Log) {
 	for lsn := log.Status().Applied + 1; lsn <= sh.agreed.Load(); lsn++ {
 		data := payload(lsn)
-		if sh.liars.has(name) && lsn > 2 {
+		if sh.lies(name) && lsn > 2 {
 			data = []byte("a lie")
 		}
 		if _, err := log.AppendAt(ctx, lsn, cascade.Record{Payload: data}); err != nil {
-			if ctx.Err() == nil && !sh.liars.has(name) {
+			if ctx.Err() == nil && !sh.lies(name) {
 				sh.violate("%s appends agreed record %d: %v", name, lsn, err)
 			}
 			return

@@ -3,9 +3,12 @@ package soak
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
+	"sync"
 	"time"
 
+	"github.com/foggara/foggara/internal/tamper"
 	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/protocols/cascade"
@@ -16,10 +19,10 @@ import (
 func stateAt(digest cascade.Digest) []byte { return bytes.Repeat(digest[:], 600) }
 
 // startSnapshots makes the failover log's writers publish snapshots, and every node fetch them.
-func startSnapshots(busy context.Context, s *soak) {
+func startSnapshots(s *soak) {
 	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
 		log, err := n.Logs().Log(failoverLog)
-		for rng := s.rand("snapshots " + self.Name()); s.check(err, "open") && wait.Sleep(ctx, between(rng, 0, 30*time.Second)) && busy.Err() == nil; {
+		for rng := s.rand("snapshots " + self.Name()); s.check(err, "open") && wait.Sleep(ctx, between(rng, 0, 20*time.Second)) && s.busy.Err() == nil; {
 			// Either may fail while there are faults.
 			if log.Status().Role == cascade.RoleWriter {
 				_, _ = putSnapshot(ctx, log)
@@ -35,9 +38,14 @@ func putSnapshot(ctx context.Context, log *cascade.Log) (cascade.Snapshot, error
 	return log.PutSnapshot(ctx, status.Applied, bytes.NewReader(stateAt(status.Digest)))
 }
 
-func (s *soak) readSnapshot(ctx context.Context, name string, log *cascade.Log, limit time.Duration) (cascade.Bookmark, error) {
+func (s *soak) readSnapshot(ctx context.Context, name string, log *cascade.Log, limit time.Duration) (_ cascade.Bookmark, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	defer func() {
+		if errors.Is(err, cascade.ErrDamaged) {
+			s.violate("%s has stored a bad snapshot: %v", name, err)
+		}
+	}()
 	snapshot, err := log.OpenSnapshot(ctx)
 	if err != nil {
 		return cascade.Bookmark{}, err
@@ -51,7 +59,7 @@ func (s *soak) readSnapshot(ctx context.Context, name string, log *cascade.Log, 
 }
 
 // finishSnapshots publishes one on the agreed history, and requires every honest node to get one that is on it.
-func (s *soak) finishSnapshots() {
+func (s *soak) finishSnapshots(liars *liars) {
 	for _, name := range sharedWriters[:2] {
 		log := logOf(s, name, failoverLog)
 		if status := log.Status(); status.Role != cascade.RoleWriter || status.Applied == 0 {
@@ -59,6 +67,9 @@ func (s *soak) finishSnapshots() {
 		}
 		_, err := putSnapshot(s.t.Context(), log)
 		s.check(err, name+" publishes a snapshot")
+		if s.has(withCorruption) && len(s.liars) > 0 && !s.isSentry(s.liars[0]) {
+			s.fetchFromLiar(liars, s.liars[0], name)
+		}
 		time.Sleep(peeringLimit)
 		for _, m := range s.honest() {
 			log := logOf(s, m.Name(), failoverLog)
@@ -67,5 +78,26 @@ func (s *soak) finishSnapshots() {
 				s.violate("%s is served the snapshot at %s, which term %d replaced", m.Name(), at, record.Term)
 			}
 		}
+		s.did(withSnapshots)
 	}
+}
+
+// fetchFromLiar has the honest nodes ask for the newest snapshot while only a liar that corrupts it is in reach.
+func (s *soak) fetchFromLiar(liars *liars, liar, publisher string) {
+	liars.fix(liar, lie{withCorruption, tamper.Fault{Corrupt: true}})
+	_, _ = s.readSnapshot(s.t.Context(), liar, logOf(s, liar, failoverLog), peeringLimit)
+	s.note("partition %s from the rest", publisher)
+	s.check(s.net.Partition([]string{publisher}), "partition")
+	defer s.net.Heal()
+	var wg sync.WaitGroup
+	for _, m := range s.honest() {
+		log := logOf(s, m.Name(), failoverLog)
+		wg.Go(func() {
+			before := log.Status().Snapshots.DroppedPeers
+			if _, _ = s.readSnapshot(s.t.Context(), m.Name(), log, 5*time.Second); log.Status().Snapshots.DroppedPeers > before {
+				s.did("snapshot-source-dropped")
+			}
+		})
+	}
+	wg.Wait()
 }

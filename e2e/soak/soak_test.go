@@ -6,6 +6,9 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,18 +17,21 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/node"
+	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/testnet"
 )
 
 var seeds = flag.String("seeds", "", "the soak's seed, or a range such as 1-200")
 
 const (
-	nodes     = 6
-	faultsFor = 40 * time.Second
+	hidden    = "v1"
+	sentries  = 2
+	faultsFor = 30 * time.Second
 	grace     = 5 * time.Second
 	// peeringLimit is the promised time for a peering to end, and to heal.
 	peeringLimit = 10 * time.Second
@@ -33,22 +39,43 @@ const (
 	settleLimit = 2 * time.Minute
 )
 
-func TestSoak(t *testing.T) {
+// TestMain trades memory for CPU. A simulation runs one packet at a time, so a second processor only adds wake-ups.
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400)
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+	m.Run()
+}
+
+func TestSoak(t *testing.T) { eachSeed(t, 1, run) }
+
+// eachSeed runs a test in virtual time, on the seeds that are multiples of every.
+func eachSeed(t *testing.T, every uint64, test func(*soak)) {
+	happened := &tally{seeds: map[feature]map[uint64]bool{}}
 	first, last := seedRange(t)
 	for seed := first; seed <= last; seed++ {
+		if seed%every != 0 {
+			continue
+		}
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { run(t, seed) })
+			synctest.Test(t, func(t *testing.T) {
+				s := &soak{t: t, seed: seed, began: time.Now(), happened: happened}
+				defer s.report()
+				test(s)
+			})
 		})
 	}
+	t.Logf("seeds with each: %s", happened)
 }
 
 func seedRange(t *testing.T) (first, last uint64) {
 	switch {
 	case *seeds != "":
 	case testing.Short():
-		return 3, 3 // it has two liars
+		return fullEvery, fullEvery
 	default:
-		return 1, 3
+		return fullEvery - 3, fullEvery
 	}
 	from, to, isRange := strings.Cut(*seeds, "-")
 	if !isRange {
@@ -62,64 +89,46 @@ func seedRange(t *testing.T) (first, last uint64) {
 
 // soak is one seed's network, and the record of what happened in it.
 type soak struct {
-	t     *testing.T
-	seed  uint64
-	net   *testnet.Net
-	liars *liars
-	began time.Time
+	plan
+	t        *testing.T
+	seed     uint64
+	net      *testnet.Net
+	began    time.Time
+	busy     context.Context // ends with the faults
+	happened *tally
 
 	mu         sync.Mutex
 	timeline   []string
 	violations int
 }
 
-func run(t *testing.T, seed uint64) {
-	s := &soak{t: t, seed: seed, began: time.Now()}
-	rng := s.rand("faults")
-	link := testnet.Link{Latency: between(rng, time.Millisecond, 80*time.Millisecond), Jitter: between(rng, 0, 5*time.Millisecond)}
-	retain := uint64(rng.IntN(2)) * 8 << 10
-	followers := 1 + rng.IntN(2)
-	s.liars = pickLiars(s.rand("liars"), testnet.Names(nodes-followers, followers))
-	defer s.liars.close()
-	cfg := testnet.Config{
-		Validators: nodes - followers, Followers: followers, Dir: t.TempDir(), Link: link, Seed: seed,
-		Hidden: []string{"v1"}, Sentries: []int{0, 0, 2}[seed%3],
-		// Small bounds, so that little traffic fills queues and builds a tree of relays.
-		Configure: func(name string, cfg *node.Config) {
-			cfg.Grace, cfg.RetainBytes, cfg.Cascade.MaxFollowers = grace, retain, 2
-			cfg.Broadcast.QueueMessages, cfg.Broadcast.InboxBytes = 4, 1<<10
-			cfg.Network.Logs = append(cfg.Network.Logs, s.extraLogs(name)...)
-			if s.liars.has(name) {
-				cfg.Libp2p = append(cfg.Libp2p, s.liars.tamperers[name].Option())
-			}
-		},
-	}
-	s.note("%d validators, %d followers, links %+v, logs retain %d bytes, liars %v", cfg.Validators, cfg.Followers, link, retain, s.liars.names)
-	defer s.report()
-
-	ctx, cancel := context.WithTimeout(t.Context(), settleLimit)
-	defer cancel()
+func run(s *soak) {
+	s.plan = newPlan(s.rand("plan"), s.seed%fullEvery == 0)
+	s.note("%s", s.plan)
+	liars := newLiars(s)
+	defer liars.close()
 	var err error
-	s.net, err = testnet.New(cfg)
-	require.NoError(t, err)
+	s.net, err = testnet.New(s.config(liars))
+	require.NoError(s.t, err)
 	defer s.net.Close()
-	require.NoError(t, s.net.Start(ctx))
-	require.NoError(t, s.net.Wait(ctx))
+	ctx, cancel := context.WithTimeout(s.t.Context(), settleLimit)
+	defer cancel()
+	require.NoError(s.t, s.net.Start(ctx))
+	require.NoError(s.t, s.net.Wait(ctx))
 
-	busy, calm := context.WithCancel(t.Context())
+	busy, calm := context.WithCancel(s.t.Context())
 	defer calm()
-	messages, log, heads := startMessages(s), startLog(busy, s, retain > 0), startHeads(busy, s)
-	proposals, requests, failover, shared := startProposals(busy, s), startRequests(busy, s), startFailover(busy, s), startShared(busy, s)
-	startSnapshots(busy, s)
-	s.liars.start(s)
+	s.busy = busy
+	w := startWorkloads(s, liars)
 	closeNet := sync.OnceFunc(func() {
 		s.note("close")
 		s.check(s.net.Close(), "close")
-		messages.watchers.Wait()
+		w.messages.watchers.Wait()
 	})
 	defer closeNet()
+	liars.start()
 
-	faults := newFaults(s, rng, link, messages, failover)
+	faults := newFaults(s, w)
 	for end := time.Now().Add(faultsFor); time.Now().Before(end); {
 		faults.step()
 	}
@@ -127,34 +136,61 @@ func run(t *testing.T, seed uint64) {
 	// With no more appends or announcements, only repair can make the nodes agree.
 	calm()
 	faults.end()
-	healed := time.Now()
-	s.await(peeringLimit, "peerings", faults.missingPeering)
-	messages.finish(faults.set)
-	requests.finish(faults.set)
+	liars.hangSentries()
 
 	// The honest nodes must agree while the liars still lie, and all once they have stopped.
-	proposals.finish(faults.set)
-	s.await(settleLimit, "the shared log", shared.disagreement)
-	for _, name := range []string{testnet.LogName, failoverLog} {
-		s.await(settleLimit, "the honest nodes' "+name, func() string { return s.logDisagreement(name, s.honest(), false) })
-	}
-	s.await(settleLimit, "the honest nodes' heads", func() string { return heads.disagreement(s.honest()) })
-	s.finishSnapshots()
-	s.liars.stop()
-	s.await(settleLimit, "the log", log.disagreement)
-	s.await(settleLimit, "the failover log", func() string { return s.logDisagreement(failoverLog, s.net.Members(), false) })
-	s.await(settleLimit, "heads", func() string { return heads.disagreement(s.net.Members()) })
-	settled := time.Since(healed)
-	log.audit()
-	failover.audit()
+	// Only a node whose hellos and heartbeats are true is promised a peering.
+	set := slices.DeleteFunc(slices.Clone(faults.set), s.misstates)
+	s.await(peeringLimit, "peerings", func() string { return faults.missingPeering(set) })
+	w.finishAmongLiars(set)
+	liars.stop()
+	s.await(settleLimit, "the liars' peerings", func() string { return faults.missingPeering(faults.set) })
+	w.finish()
 	closeNet()
-	messages.audit()
-	t.Logf("%d liars; %s; %s; %s; %s; %s; settled in %v", len(s.liars.names), messages, proposals, requests, log, failover, settled.Round(time.Second))
+	w.messages.audit()
+	s.t.Logf("%s; took %v", s.plan, time.Since(s.began).Round(time.Second))
+}
+
+func (s *soak) config(liars *liars) testnet.Config {
+	cfg := testnet.Config{Validators: s.validators, Followers: s.followers, Dir: s.t.TempDir(), Link: s.link, Seed: s.seed}
+	if s.has(withSentries) {
+		cfg.Hidden, cfg.Sentries = []string{hidden}, sentries
+	}
+	for _, f := range []feature{withSentries, withDHT, withSecret} {
+		if s.has(f) {
+			s.did(f)
+		}
+	}
+	s.did(feature(fmt.Sprint(len(s.liars), "-liars")))
+	secret := node.NewSecret()
+	cfg.Configure = func(name string, cfg *node.Config) {
+		// Small bounds, so that little traffic fills queues and builds a tree of relays.
+		cfg.Grace, cfg.Cascade.MaxFollowers, cfg.Heads.MaxOrigins = grace, 2, maxOrigins
+		cfg.Broadcast.QueueMessages, cfg.Broadcast.InboxBytes = 4, 1<<10
+		cfg.NoDHT, cfg.Network.Logs = !s.has(withDHT), s.logs(name, cfg.Network.Logs[0])
+		if s.has(withSizeLimit) {
+			cfg.RetainBytes = 8 << 10
+		}
+		if s.has(withSecret) {
+			cfg.Secrets = []node.Secret{secret}
+		}
+		if s.lies(name) {
+			cfg.Libp2p = append(cfg.Libp2p, liars.tamperers[name].Option())
+		}
+	}
+	return cfg
 }
 
 func (s *soak) honest() []*testnet.Member {
-	return slices.DeleteFunc(s.net.Members(), func(m *testnet.Member) bool { return s.liars.has(m.Name()) })
+	return slices.DeleteFunc(s.net.Members(), func(m *testnet.Member) bool { return s.lies(m.Name()) })
 }
+
+func (s *soak) isSentry(name string) bool {
+	return slices.Contains(testnet.SentryNames(hidden, sentries), name)
+}
+
+// did counts this seed among those in which something happened.
+func (s *soak) did(what feature) { s.happened.add(what, s.seed) }
 
 // rand returns the seed's random numbers for one purpose.
 func (s *soak) rand(purpose string) *rand.Rand {
@@ -207,6 +243,14 @@ func (s *soak) report() {
 	if s.t.Failed() {
 		s.t.Logf("repeat with: go test ./e2e/soak -seeds %d\n%s", s.seed, strings.Join(s.timeline, "\n"))
 	}
+}
+
+func (s *soak) nameOfPeer(id peer.ID) string {
+	return s.name(func(m *testnet.Member) bool { return m.ID() == id })
+}
+
+func (s *soak) nameOfKey(key peerstore.Key) string {
+	return s.name(func(m *testnet.Member) bool { return m.Key() == key })
 }
 
 // name returns the name of the member for which is returns true, or "-".
