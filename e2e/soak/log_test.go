@@ -138,7 +138,10 @@ func (h *history) read(ctx context.Context, name string, log *cascade.Log) {
 		var previous uint64
 		for record, err := range log.Tail(ctx, 0) {
 			if err != nil {
-				if again = h.retains && errors.Is(err, cascade.ErrPruned); !again && ctx.Err() == nil {
+				h.mu.Lock()
+				again = h.retains && errors.Is(err, cascade.ErrPruned) || h.resynced[name] && errors.Is(err, cascade.ErrDiverged) && log.Status().State != cascade.StateDiverged
+				h.mu.Unlock()
+				if !again && ctx.Err() == nil {
 					h.violate("%s reads: %v", name, err)
 				}
 				break

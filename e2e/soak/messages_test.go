@@ -103,6 +103,7 @@ func (m *messages) send(self *testnet.Member, b *broadcast.Service, named *broad
 			l.accept(lane, time.Now())
 		case errors.Is(err, broadcast.ErrQueueFull):
 			m.did("queue-full")
+		case errors.Is(err, broadcast.ErrNoChannels) && m.misstates(to.Name()):
 		case !errors.Is(err, broadcast.ErrUnreachable) && !errors.Is(err, broadcast.ErrUnverified) && !errors.Is(err, broadcast.ErrNotFound):
 			m.violate("%s sends to %s: %v", self.Name(), to.Name(), err)
 		}
