@@ -54,6 +54,7 @@ func TestConcurrentAppendsShareASync(t *testing.T) {
 		}
 		return nil
 	}))})
+	mustAppend(t, l, nil) // the first also syncs a new file's name and its entry
 	armed.Store(true)
 
 	marks := make([]Bookmark, appenders)
@@ -69,7 +70,7 @@ func TestConcurrentAppendsShareASync(t *testing.T) {
 		defer l.appender.mu.Unlock()
 		return l.appender.open != nil && l.appender.open.records.Count() == 2*(appenders-1)
 	})
-	records, err := readAll(t.Context(), l, 0)
+	records, err := readAll(t.Context(), l, 2)
 	require.NoError(t, err)
 	require.Empty(t, records, "nothing is served before it is synced")
 	close(release)

@@ -113,7 +113,7 @@ func benchScale(b *testing.B, records int) {
 	require.NoError(b, l.svc.Close())
 }
 
-// liveHeap includes Pebble's memtables and cache only in a build without cgo.
+// liveHeap includes the index's memtables and cache only in a build without cgo.
 func liveHeap() float64 { return float64(hosttest.LiveHeap()) / (1 << 20) }
 
 // BenchmarkBusyLogs floods 100 logs from a writer to a follower, each with the

@@ -223,7 +223,7 @@ func (n *node) stop() {
 	if n.host == nil {
 		return
 	}
-	n.slow.Store(false) // Pebble closes its WAL under a mutex, which would freeze virtual time
+	n.slow.Store(false) // a wait for a slow sync under a mutex would freeze virtual time
 	require.NoError(n.c.t, n.service.Close())
 	require.NoError(n.c.t, n.gossip.Close())
 	n.endPub()
@@ -460,7 +460,9 @@ func failing(n *node, now bool, failure error, fails func(errorfs.Op) bool) *ato
 
 // fillable restarts a node on a disk that is full whenever the result is set.
 func fillable(n *node, now bool) *atomic.Bool {
-	return failing(n, now, syscall.ENOSPC, func(op errorfs.Op) bool { return op.Kind == errorfs.OpCreate || op.Kind == errorfs.OpFileWrite })
+	return failing(n, now, syscall.ENOSPC, func(op errorfs.Op) bool {
+		return op.Kind == errorfs.OpCreate || op.Kind == errorfs.OpFileWrite || op.Kind == errorfs.OpFileWriteAt
+	})
 }
 
 func seats(n int) func(*Config) { return func(c *Config) { c.MaxFollowers = n } }

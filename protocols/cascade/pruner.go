@@ -1,7 +1,6 @@
 package cascade
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"time"
@@ -92,7 +91,8 @@ func (p *pruner) retain() error {
 		return nil
 	}
 	p.snapshots.tidy(math.MaxUint64)
-	if err := cmp.Or(p.log.storeError(p.log.store.Tidy()), p.reviewSlots()); err != nil || h.cfg.RetainBytes == 0 || h.fork != nil {
+	p.log.store.Tidy()
+	if err := p.reviewSlots(); err != nil || h.cfg.RetainBytes == 0 || h.fork != nil {
 		return err
 	}
 	to, err := p.log.store.Boundary(h.cfg.RetainBytes)

@@ -18,12 +18,12 @@ import (
 	"github.com/foggara/foggara/internal/wait"
 )
 
-// slowDisk makes the WAL's syncs take virtual time, so that a crash often
+// slowDisk makes the records' syncs take virtual time, so that a crash often
 // falls between a write and its sync.
 func slowDisk(n *node) *node {
 	n.stop()
 	n.cfg.fs = errorfs.Wrap(n.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if n.slow.Load() && isSync(op) && strings.HasSuffix(op.Path, ".log") {
+		if n.slow.Load() && isSync(op) && strings.HasSuffix(op.Path, ".seg") {
 			time.Sleep(20 * time.Millisecond)
 		}
 		return nil

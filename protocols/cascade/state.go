@@ -176,8 +176,8 @@ func (r *replica) open() error {
 		// A copy of another node's log is a quick start, but its role and slots are that node's.
 		h.writeTerm, h.feeders, state.Slots = 0, nil, nil
 	}
-	// No record may reach the WAL before the state file says that one can.
-	h.running, r.unsaved = true, !state.Running
+	// No record may reach the disk before the state file says that one can, and in which version.
+	h.running, r.unsaved = true, true
 	wait.Signal(r.saveDue)
 	r.checkTail(state.Applied)
 	for _, slot := range state.Slots {
@@ -190,8 +190,8 @@ func (r *replica) open() error {
 	return nil
 }
 
-// checkTail reports records that were synced and are gone. Pebble takes some
-// damage in its WAL for a torn tail, and trims it without a word.
+// checkTail reports records that were synced and are gone. The store takes some
+// damage near its end for a torn tail, and trims it without a word.
 func (r *replica) checkTail(synced uint64) {
 	h := r.history
 	if h.applied() >= synced || h.fork != nil {

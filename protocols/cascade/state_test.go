@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -42,12 +43,12 @@ func editFile(t *testing.T, l *Log, pattern string, edit func([]byte) []byte) {
 	require.NoError(t, os.WriteFile(path, edit(content), 0o600))
 }
 
-// editWAL changes the write-ahead log that a crash left, without the zeros ahead of its end.
-func (n *node) editWAL(edit func([]byte) []byte) {
+// editTail changes the newest segment that a crash left, without the zeros ahead of its end.
+func (n *node) editTail(edit func([]byte) []byte) {
 	t, dir := n.c.t, n.path(recordsDir)
 	names, err := n.disk.List(dir)
 	require.NoError(t, err)
-	path := n.disk.PathJoin(dir, slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".log") })))
+	path := n.disk.PathJoin(dir, slices.Max(slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".seg") })))
 	f, err := n.disk.Open(path)
 	require.NoError(t, err)
 	content, err := io.ReadAll(f)
@@ -82,9 +83,9 @@ func TestDamageIsReported(t *testing.T) {
 			}
 		})
 	}
-	t.Run("damaged table", func(t *testing.T) {
+	t.Run("damaged segment", func(t *testing.T) {
 		l := stored(t)
-		editFile(t, l, "records/*.sst", flipMiddle)
+		editFile(t, l, "records/*.seg", flipMiddle)
 		l = reopen(t, l)
 		good, err := l.Verify(t.Context())
 		require.ErrorIs(t, err, ErrDamaged)
@@ -108,8 +109,10 @@ func TestDamagedLogDoesNotStopTheNode(t *testing.T) {
 	writer := realWriter(t, Config{})
 	last := mustAppend(t, writer, make([]byte, 10_000))
 	for name, damage := range map[string]func(*Log){
-		"flipped bit": func(l *Log) { editFile(t, l, "records/*.sst", flipMiddle) },
-		"cut table":   func(l *Log) { editFile(t, l, "records/*.sst", func(b []byte) []byte { return b[:100] }) },
+		"flipped bit in the index":      func(l *Log) { editFile(t, l, "records/*.sst", func(b []byte) []byte { b[10] ^= 1; return b }) },
+		"cut table":                     func(l *Log) { editFile(t, l, "records/*.sst", func(b []byte) []byte { return b[:100] }) },
+		"flipped bit in the last batch": func(l *Log) { editFile(t, l, "records/*.seg", func(b []byte) []byte { b[5000] ^= 1; return b }) },
+		"cut segment":                   func(l *Log) { editFile(t, l, "records/*.seg", func(b []byte) []byte { return b[:100] }) },
 	} {
 		l := realFollower(t, writer, Config{Dir: t.TempDir()}, nil)
 		mustWait(t, l, last)
@@ -139,22 +142,25 @@ func TestTornTailIsTrimmedAndOtherLossIsReported(t *testing.T) {
 		torn := c.writer()
 		torn.write("a", 50)
 		torn.crash()
-		torn.editWAL(func(b []byte) []byte { return b[:len(b)-100] })
+		torn.editTail(func(b []byte) []byte { return b[:len(b)-100] })
 		torn.start().holds("a", 1, 40)
 		require.Equal(t, Bookmark{1, 41}, torn.write("a", 41))
 
 		writer := c.writer()
 		leaf := c.pinned(writer)
+		writer.write("a", 10)
+		converge(writer, leaf)
 		writer.write("a", 50)
 		time.Sleep(2 * saveInterval)
 		leaf.crash()
-		leaf.editWAL(flipMiddle)
+		halve := func(b []byte) []byte { return b[:len(b)/2] }
+		leaf.editTail(halve)
 		require.Contains(t, leaf.start().Status().Fault, "had synced LSN 50")
 		converge(writer, leaf)
 
 		leaf.stop()
 		writer.crash()
-		writer.editWAL(flipMiddle)
+		writer.editTail(halve)
 		_, err := writer.start().Append(t.Context(), nil)
 		require.ErrorIs(t, err, ErrDiverged)
 		require.ErrorContains(t, err, "had synced LSN 50")
@@ -226,21 +232,25 @@ func TestCrashLeavesNoForgedBatch(t *testing.T) {
 		writer := c.writer()
 		liar := c.pinned(writer)
 		victim := c.pinned(liar)
-		writer.write("a", 10)
-		converge(writer, victim)
-		victim.stop()
-		writer.write("a", 20)
-		converge(writer, liar)
-		liar.lie(lies["seals as the writer"])
-
+		var lying atomic.Bool
 		remains := make(chan *vfs.MemFS, 2) // before the forgery's sync, and before its removal's
+		victim.stop()
 		victim.cfg.fs = errorfs.Wrap(victim.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-			if op.Kind == errorfs.OpFileSyncData && strings.HasSuffix(op.Path, ".log") && len(remains) < cap(remains) {
+			if lying.Load() && op.Kind == errorfs.OpFileSyncData && strings.HasSuffix(op.Path, ".seg") && len(remains) < cap(remains) {
 				remains <- victim.disk.CrashClone(vfs.CrashCloneCfg{})
 			}
 			return nil
 		}))
-		victim.start().until(soon, "the forgery's refusal", func(st Status) bool { return strings.Contains(st.Reason, "signature is wrong") })
+		writer.write("a", 10)
+		converge(writer, victim.start())
+		liar.stop()
+		c.net.Isolate(victim.ip)
+		writer.write("a", 20)
+		converge(writer, liar.start())
+		liar.lie(lies["seals as the writer"])
+		lying.Store(true)
+		c.net.Heal()
+		victim.until(soon, "the forgery's refusal", func(st Status) bool { return strings.Contains(st.Reason, "signature is wrong") })
 		victim.holds("a", 1, 10)
 		victim.stop()
 		liar.stop()
@@ -292,7 +302,7 @@ func TestRestartsLeaveRecordsThatWereSetAsideAlone(t *testing.T) {
 	l := realWriter(t, Config{Dir: t.TempDir()})
 	mustAppend(t, l, make([]byte, 10_000))
 	require.NoError(t, l.svc.Close())
-	editFile(t, l, "records/*.sst", flipMiddle)
+	editFile(t, l, "records/*.seg", func(b []byte) []byte { return b[:100] })
 	l = reopen(t, reopen(t, l))
 	before := filesIn(t, l.path(recordsDir))
 	result, err := reopen(t, l).Resync(t.Context())
@@ -318,11 +328,12 @@ func filesIn(t *testing.T, dir string) map[string]string {
 // that is not mounted, after a stop and after a kill.
 func TestLostFileIsRecoveredOrRefusedByName(t *testing.T) {
 	l := realWriter(t, Config{Dir: t.TempDir()})
-	for range 3 { // several tables and manifests
+	for range 3 { // several segments, tables and manifests
 		mustAppend(t, l, payload("a", l.Status().Applied+1))
 		l = reopen(t, l)
 	}
-	mustAppend(t, l, payload("a", 4)) // only in the WAL
+	mustAppend(t, l, payload("a", 4)) // its entry is only in the WAL
+	mustAppend(t, l, payload("a", 5)) // and this one's nowhere
 	want, homes := l.Status(), map[string]string{"killed": t.TempDir(), "stopped": l.node.Dir}
 	hosttest.Eventually(t, time.Minute, "a copy while Pebble deletes nothing", func() bool {
 		homes["killed"] = t.TempDir()
@@ -368,7 +379,7 @@ func TestLostFileIsRecoveredOrRefusedByName(t *testing.T) {
 				checked, err := again.Verify(t.Context())
 				require.NoError(t, err, what)
 				st := again.Status()
-				require.Equal(t, []any{uint64(4), want.Digest, RoleWriter, StateOK}, []any{checked, st.Digest, st.Role, st.State}, what)
+				require.Equal(t, []any{uint64(5), want.Digest, RoleWriter, StateOK}, []any{checked, st.Digest, st.Role, st.State}, what)
 				mustAppend(t, again, nil)
 				require.NoError(t, s.Close(), what)
 			}

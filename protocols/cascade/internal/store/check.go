@@ -25,7 +25,7 @@ const (
 type Expected struct {
 	// Synced is an LSN that the database had, or 0 if it may have no record.
 	Synced uint64
-	// WAL is set if the write-ahead log may hold records beyond Synced.
+	// WAL is set if the write-ahead log may lead to records beyond Synced.
 	WAL bool
 }
 
@@ -76,14 +76,14 @@ func Check(disk vfs.FS, dir string, want Expected) error {
 	if err := cmp.Or(restoreMarker(disk, dir, manifestMarker, manifest), restoreMarker(disk, dir, formatMarker, format.String())); err != nil {
 		return err
 	}
-	tables, last, err := survey(disk, dir)
+	files, last, err := survey(disk, dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		tables, last, err = survey(everyTable{disk}, dir)
+		files, last, err = survey(everyTable{disk}, dir)
 	}
 	if err != nil {
 		return nil // Open meets the same damage, and deletes nothing then
 	}
-	for _, name := range tables {
+	for _, name := range files {
 		if sizes[name] == 0 {
 			return lost(name)
 		}
@@ -159,10 +159,10 @@ func (e everyTable) List(dir string) ([]string, error) {
 	return names, err
 }
 
-// survey returns the tables that the manifest lists, and the last LSN in them
-// and in the WAL. It opens the database for reading only.
-func survey(disk vfs.FS, dir string) (tables []string, last uint64, err error) {
-	o := options(newGuard(disk), minMemTable)
+// survey returns the tables that the manifest lists, the segments that the index
+// names, and the last LSN. It opens the database for reading only.
+func survey(disk vfs.FS, dir string) (files []string, last uint64, err error) {
+	o := options(newGuard(disk))
 	o.ReadOnly = true
 	db, err := pebble.Open(dir, o)
 	if err != nil {
@@ -174,18 +174,28 @@ func survey(disk vfs.FS, dir string) (tables []string, last uint64, err error) {
 		return nil, 0, err
 	}
 	for _, table := range slices.Concat(levels...) {
-		tables = append(tables, table.BackingSSTNum.String()+".sst")
+		files = append(files, table.BackingSSTNum.String()+".sst")
 	}
 	it, err := db.NewIter(nil)
 	if err != nil {
 		return nil, 0, err
 	}
+	var tip entry
 	if it.Last() {
-		last = positionOf(it).lsn
+		tip = entryAt(it)
 	}
-	if it.Close() != nil {
-		last = math.MaxUint64 // a table is missing or damaged, which says more
+	for e := tip; !e.inline(); e = entryAt(it) {
+		if files = append(files, segmentName(e.segment)); !it.SeekLT(above(min(e.segment, e.key.lsn) - 1)) {
+			break
+		}
 	}
-	slices.Sort(tables)
-	return slices.Compact(tables), last, nil
+	more, err := unindexed(disk, dir, tip)
+	if last = tip.key.lsn; len(more) > 0 {
+		last = more[len(more)-1].key.lsn
+	}
+	if it.Close() != nil || err != nil {
+		last = math.MaxUint64 // a file is missing or damaged, which says more
+	}
+	slices.Sort(files)
+	return slices.Compact(files), last, nil
 }

@@ -15,10 +15,11 @@ import (
 )
 
 // A state file is stateMagic, a version byte, the CRC-32 of the rest, and the
-// rest. Its version also stands for the layout of the database beside it.
+// rest. Its version also stands for the layout of the records beside it:
+// version 1 had no segments.
 const (
 	stateMagic   = "foggara log\n"
-	stateVersion = 1
+	stateVersion = 2
 	stateHeader  = len(stateMagic) + 1 + crc32.Size
 	maxState     = 64 << 20
 )

@@ -12,7 +12,7 @@ import (
 // first one trips it, and from then on the disk is left exactly as a crash
 // would leave it, while new files go to memory. The database stays readable,
 // and the Store, which asks the guard after every commit, acknowledges nothing
-// until it has opened the database afresh.
+// until it has opened the database afresh. A segment's failure trips it too.
 type guard struct {
 	vfs.FS
 	spill   *vfs.MemFS
@@ -57,9 +57,9 @@ func (g *guard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 	if g.do(func() (err error) { f, err = g.FS.Create(name, category); return err }) {
 		switch {
 		case strings.HasSuffix(name, ".log"):
-			wal := &walFile{File: f}
-			g.do(wal.pad)
-			f = wal
+			// A new WAL is made non-empty on disk, so that an empty one is known to be a loss.
+			g.do(func() error { _, err := f.WriteAt([]byte{0}, 0); return err })
+			g.do(f.Sync)
 		case strings.HasPrefix(g.PathBase(name), "MANIFEST-"):
 			// Pebble syncs this name together with the marker that points to it,
 			// so a power loss could keep only the marker.

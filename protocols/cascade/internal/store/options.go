@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/vfs"
 	logging "github.com/ipfs/go-log/v2"
 )
 
@@ -13,22 +12,17 @@ var log = logging.Logger("foggara/cascade")
 // From this format on, most damage in the WAL is told from a torn tail.
 const format = pebble.FormatTableFormatV6
 
-// Memtables start at the first size and double up to a limit, so an idle log is small.
-const (
-	minMemTable    = 256 << 10
-	diskMemTable   = 32 << 20
-	memoryMemTable = 2 << 20
-	tableSize      = 8 << 20
-)
+// memTableSize is Pebble's first size, so a memtable never grows. It takes some 2,000 entries.
+const memTableSize = 256 << 10
 
-// options suits a database whose keys only ascend and whose values are large
-// and opaque. No table overlaps another, so compactions have nothing to merge.
-func options(g *guard, memTable int) *pebble.Options {
+// options suits a database whose keys only ascend. No table overlaps another, so
+// compactions only join small ones, within the space that the disk has free.
+func options(g *guard) *pebble.Options {
 	o := &pebble.Options{
 		FS:                          g,
 		Logger:                      logger{},
 		FormatMajorVersion:          format,
-		MemTableSize:                uint64(memTable),
+		MemTableSize:                memTableSize,
 		MemTableStopWritesThreshold: 2,
 		DisableTableStats:           true,
 		// It would visit every table at each start. Check and the reads find what it would.
@@ -40,23 +34,15 @@ func options(g *guard, memTable int) *pebble.Options {
 			BackgroundError: func(err error) { log.Debugw("background work failed", "err", err) },
 		},
 	}
-	if _, ok := g.FS.(*vfs.MemFS); ok {
-		o.MemTableSize = min(o.MemTableSize, memoryMemTable)
-	}
 	o.Experimental.FileCacheShards = 1
 	o.Experimental.ReadSamplingMultiplier = -1
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
-	for i := range o.Levels {
-		o.Levels[i].BlockSize = 32 << 10
-		o.Levels[i].IndexBlockSize = 256 << 10
-		o.TargetFileSizes[i] = tableSize
-	}
 	return o
 }
 
 // cleaner deletes obsolete files. Embedding ArchiveCleaner is the only way to
-// stop Pebble from keeping old WALs for reuse, which would hold on to several
-// memtables' worth of disk after pruning.
+// stop Pebble from keeping old WALs for reuse, which would hold on to disk
+// after pruning.
 type cleaner struct {
 	pebble.DeleteCleaner
 	noReuse

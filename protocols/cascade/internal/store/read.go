@@ -11,7 +11,7 @@ import (
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 )
 
-// Bounds of the newest batches, which are served without touching Pebble.
+// Bounds of the newest batches, which are served without touching the disk.
 const (
 	recentBytes   = 8 << 20
 	recentBatches = 1024
@@ -82,8 +82,10 @@ func (s *Store) Read(after uint64, limit int) ([]chain.Batch, error) {
 func (s *Store) ReadDisk(after uint64, limit int) ([]chain.Batch, error) {
 	var batches []chain.Batch
 	err := s.view(func(it *pebble.Iterator) error {
+		r := segmentReader{disk: s.disk, dir: s.dir}
+		defer r.close()
 		for ok := it.SeekGE(above(after)); ok; ok = limit > 0 && it.Next() {
-			b, err := batchAt(it)
+			b, err := batchAt(it, &r)
 			if err != nil {
 				return err
 			}
@@ -98,11 +100,17 @@ func (s *Store) ReadDisk(after uint64, limit int) ([]chain.Batch, error) {
 	return nil, err
 }
 
-func batchAt(it *pebble.Iterator) (chain.Batch, error) {
-	lsn := positionOf(it).lsn
-	b, err := chain.ParseBatch(bytes.Clone(it.Value()))
-	if err != nil || b.Seal.Last != lsn {
-		return chain.Batch{}, fmt.Errorf("%w: the batch that ends at %d is unreadable", ErrDamaged, lsn)
+func batchAt(it *pebble.Iterator, r *segmentReader) (_ chain.Batch, err error) {
+	var raw []byte
+	e := entryAt(it)
+	if e.inline() {
+		raw = bytes.Clone(it.Value())
+	} else if raw, err = r.batch(e); err != nil {
+		return chain.Batch{}, err
+	}
+	b, err := chain.ParseBatch(raw)
+	if err != nil || b.Seal.Last != e.key.lsn {
+		return chain.Batch{}, fmt.Errorf("%w: the batch that ends at %d is unreadable", ErrDamaged, e.key.lsn)
 	}
 	return b, nil
 }
@@ -111,8 +119,10 @@ func batchAt(it *pebble.Iterator) (chain.Batch, error) {
 func (s *Store) SealUpTo(lsn uint64) (*chain.Seal, error) {
 	var b chain.Batch
 	err := s.view(func(it *pebble.Iterator) (err error) {
+		r := segmentReader{disk: s.disk, dir: s.dir}
+		defer r.close()
 		if it.SeekLT(above(lsn)) {
-			b, err = batchAt(it)
+			b, err = batchAt(it, &r)
 		}
 		return err
 	})

@@ -10,17 +10,16 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// reserveStep is the least size of the reserve, and what it grows by.
-const reserveStep = 2 << 20
+// reserveSize is enough to reopen an index and prune it.
+const reserveSize = 4 << 20
 
 // Reserve is a file that holds disk space back from appends, since pruning a
 // full disk must write before it can delete. A nil Reserve holds none.
 type Reserve struct {
-	disk vfs.FS
-	path string
-	lock *semaphore.Weighted // held while the file is changed or lent
-	size atomic.Int64
-	most int64 // the size to return to after it has been lent
+	disk  vfs.FS
+	path  string
+	lock  *semaphore.Weighted // held while the file is changed or lent
+	whole atomic.Bool
 }
 
 // NewReserve returns the Reserve at path. The file appears with the first append.
@@ -28,18 +27,17 @@ func NewReserve(disk vfs.FS, path string) *Reserve {
 	return &Reserve{disk: disk, path: path, lock: semaphore.NewWeighted(1)}
 }
 
-// keep fails unless the reserve has need bytes to spare.
-func (r *Reserve) keep(need int64) error {
-	need = (need/reserveStep + 2) * reserveStep
-	if r == nil || r.size.Load() >= need {
+// keep fails unless the reserve has its space.
+func (r *Reserve) keep() error {
+	if r == nil || r.whole.Load() {
 		return nil
 	}
 	_ = r.lock.Acquire(context.Background(), 1)
 	defer r.lock.Release(1)
-	return r.grow(max(need, r.most))
+	return r.fill()
 }
 
-func (r *Reserve) grow(size int64) error {
+func (r *Reserve) fill() error {
 	if Reachable(r.disk, r.path) != nil {
 		_ = r.disk.Remove(r.path) // it holds nothing, and the next line reports the rest
 	}
@@ -48,13 +46,11 @@ func (r *Reserve) grow(size int64) error {
 		return err
 	}
 	// Any other error is a file system that cannot set space aside.
-	if err = f.Preallocate(0, size); !full(err) {
-		_, err = f.WriteAt([]byte{0}, size-1)
+	if err = f.Preallocate(0, reserveSize); !full(err) {
+		_, err = f.WriteAt([]byte{0}, reserveSize-1)
 	}
-	if err = errors.Join(err, f.Close()); err == nil {
-		r.most = size
-		r.size.Store(size)
-	}
+	err = errors.Join(err, f.Close())
+	r.whole.Store(err == nil)
 	return err
 }
 
@@ -67,13 +63,10 @@ func (r *Reserve) Spare(free func() error) error {
 	}
 	_ = r.lock.Acquire(context.Background(), 1)
 	defer r.lock.Release(1)
-	r.size.Store(0)
-	if info, err := r.disk.Stat(r.path); err == nil {
-		r.most = max(r.most, info.Size())
-		_ = r.disk.Remove(r.path) // if it stays, free fails again and says why
-	}
+	r.whole.Store(false)
+	_ = r.disk.Remove(r.path) // if it stays, free fails again and says why
 	err := free()
-	_ = r.grow(max(r.most, reserveStep)) // the next append tries again
+	_ = r.fill() // the next append tries again
 	return err
 }
 

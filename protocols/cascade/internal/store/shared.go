@@ -3,10 +3,8 @@ package store
 import (
 	"cmp"
 	"math"
-	"math/bits"
 
 	"github.com/cockroachdb/pebble/v2"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/foggara/foggara/protocols/flow"
 )
@@ -14,6 +12,8 @@ import (
 const (
 	maxCache     = 16 << 20
 	maxOpenFiles = 512
+	// busyBytes is how much a store writes before it is busy.
+	busyBytes = 128 << 10
 	// idleTicks is how many calls to Tidy without an append make a store idle.
 	idleTicks = 60
 )
@@ -27,9 +27,6 @@ type Shared struct {
 	budget *flow.Budget
 	cache  *pebble.Cache
 	files  *pebble.FileCache
-	// Pebble copies what it commits. commits bounds those copies, in bytes.
-	commits   *semaphore.Weighted
-	maxCommit int
 }
 
 // NewShared returns a Shared that draws on a budget, if there is one. Close it after its stores.
@@ -38,7 +35,6 @@ func NewShared(budget *flow.Budget, reserve *Reserve) *Shared {
 	return &Shared{
 		Reserve: reserve, budget: budget,
 		cache: pebble.NewCache(int64(min(pool/8, maxCache))), files: pebble.NewFileCache(1, maxOpenFiles),
-		commits: semaphore.NewWeighted(int64(pool / 8)), maxCommit: pool / 8,
 	}
 }
 
@@ -48,14 +44,13 @@ func (sh *Shared) Close() {
 	sh.cache.Unref()
 }
 
-// allowance is one store's part of the budget. A store is busy, and has an
-// account, once it has outgrown its first memtable. So idle logs cost the busy
-// ones nothing. The Store's mutex guards it.
+// allowance is one store's part of the budget. Only a busy store has an account,
+// so idle logs cost the busy ones nothing. The Store's mutex guards it.
 type allowance struct {
 	budget  *flow.Budget
 	account *flow.Account // nil while it is idle, and without a budget
 	held    int
-	written int // since the database was opened
+	written int // since it was opened, or last fell idle
 	idle    int // calls to Tidy since the last append
 }
 
@@ -67,15 +62,9 @@ func (a *allowance) share() int {
 	return a.account.Share()
 }
 
-// memTable returns the size of memtable of which two fit the share. It is a
-// power of two, since a change means reopening the database.
-func (a *allowance) memTable() int {
-	return 1 << (bits.Len(uint(min(max(a.share()/2, minMemTable), diskMemTable))) - 1)
-}
-
 func (a *allowance) wrote(bytes int) {
 	a.written, a.idle = a.written+bytes, 0
-	if a.account == nil && a.written > minMemTable/2 {
+	if a.account == nil && a.written > busyBytes {
 		a.account = a.budget.Open(flow.Stores)
 	}
 }

@@ -27,14 +27,14 @@ func TestBusyStoresShareTheBudgetAndIdleOnesGiveItBack(t *testing.T) {
 	}
 	var held uint64
 	for _, s := range stores {
-		require.NoError(t, s.Tidy())
+		s.Tidy()
 		held += memTables(s) + uint64(s.recent.size)
 	}
 	require.Less(t, held, uint64(budget.Size(flow.Stores)))
 
 	for range idleTicks {
 		for _, s := range stores {
-			require.NoError(t, s.Tidy())
+			s.Tidy()
 		}
 	}
 	require.Zero(t, budget.Used(flow.Stores))
@@ -42,6 +42,6 @@ func TestBusyStoresShareTheBudgetAndIdleOnesGiveItBack(t *testing.T) {
 		all, err := s.Read(0, math.MaxInt)
 		require.NoError(t, err)
 		require.Len(t, all, 40)
-		require.LessOrEqual(t, memTables(s), uint64(4*minMemTable))
+		require.LessOrEqual(t, memTables(s), uint64(4*memTableSize))
 	}
 }

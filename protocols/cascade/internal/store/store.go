@@ -1,15 +1,14 @@
-// Package store keeps one log's sealed batches in Pebble, and its small state
-// in a file beside it.
+// Package store keeps one log's sealed batches in segment files, an index of
+// them in Pebble, and the log's small state in a file beside those.
 //
-// A key is a batch's last LSN and the count of batch bytes up to its end; the
-// value is the batch as it was sealed. Nothing else is in the database, so its
-// tables never overlap and pruning deletes whole files.
+// A commit is written once, to the newest segment, and only that is synced. The
+// index is synced with a segment's first commit, so it names every segment in
+// use, and what a crash takes from it is found again after its last entry.
 package store
 
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/foggara/foggara/protocols/cascade/internal/chain"
 )
@@ -42,37 +42,24 @@ type Store struct {
 	dir    string
 	shared *Shared
 
-	// life is held for writing only to replace or close db.
+	// writing is held by Append, Truncate and Prune.
+	writing *semaphore.Weighted
+	tail    *segment // nil if the next commit must start one
+	// halfPruned is set while the open database may lack batches that the disk still has.
+	halfPruned bool
+	swept      uint64 // no segment has a lower number
+
+	// life is held for writing to replace or close db, and to wait for reads.
 	life   sync.RWMutex
 	db     *pebble.DB
 	guard  *guard
 	closed bool
 
-	// halfPruned is set while the open database may lack batches that the disk still has.
-	halfPruned bool
-
-	mu       sync.Mutex
-	tip      position
-	start    uint64 // the offset at which the oldest batch begins
-	recent   recent
-	memory   allowance
-	memTable int // the size that db was opened with
-}
-
-// position is a key: where a batch ends, as an LSN and in bytes.
-type position struct{ lsn, offset uint64 }
-
-func (p position) key() []byte {
-	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), p.lsn), p.offset)
-}
-
-// above returns the key that divides the batches up to lsn from later ones.
-func above(lsn uint64) []byte { return position{lsn, math.MaxUint64}.key() }
-
-func positionOf(it *pebble.Iterator) position {
-	var k [16]byte
-	copy(k[:], it.Key())
-	return position{binary.BigEndian.Uint64(k[:]), binary.BigEndian.Uint64(k[8:])}
+	mu     sync.Mutex
+	tip    position
+	start  uint64 // the offset at which the oldest batch begins
+	recent recent
+	memory allowance
 }
 
 // Open opens or creates the database in dir, and trims a torn tail. On a full
@@ -96,7 +83,7 @@ func Open(disk vfs.FS, dir string, shared *Shared) (*Store, error) {
 
 // Aside returns a Store for a database that is not to be opened. It is good for Replace and Close.
 func Aside(disk vfs.FS, dir string, shared *Shared) *Store {
-	return &Store{disk: disk, dir: dir, shared: shared, memory: allowance{budget: shared.budget}}
+	return &Store{disk: disk, dir: dir, shared: shared, writing: semaphore.NewWeighted(1), memory: allowance{budget: shared.budget}}
 }
 
 // Replace moves the database to another directory, and starts an empty one. It
@@ -104,10 +91,8 @@ func Aside(disk vfs.FS, dir string, shared *Shared) *Store {
 func (s *Store) Replace(aside string) error {
 	s.life.Lock()
 	defer s.life.Unlock()
-	if s.db != nil {
-		_ = s.db.Close() // it is being given up
-		s.db = nil
-	}
+	_ = s.closeFiles() // they are being given up
+	s.swept = 0
 	// An earlier attempt may have got further than this.
 	if err := s.disk.Rename(s.dir, aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -123,13 +108,42 @@ func (s *Store) Replace(aside string) error {
 
 func (s *Store) open() (err error) {
 	s.guard = newGuard(s.disk)
-	s.mu.Lock()
-	s.memTable = s.memory.memTable()
-	o := options(s.guard, s.memTable)
-	s.mu.Unlock()
+	o := options(s.guard)
 	o.Cache, o.FileCache = s.shared.cache, s.shared.files
-	s.db, err = pebble.Open(s.dir, o)
+	if s.db, err = pebble.Open(s.dir, o); err == nil {
+		if err = s.completeIndex(); err != nil {
+			_ = s.closeFiles() // err says more
+		}
+	}
 	return classify(err)
+}
+
+// completeIndex adds the entries that had not been synced.
+func (s *Store) completeIndex() error {
+	last, err := entryUpTo(s.db, math.MaxUint64)
+	if err != nil {
+		return err
+	}
+	entries, err := unindexed(s.disk, s.dir, last)
+	if len(entries) == 0 {
+		return err
+	}
+	s.guard.do(func() error { return syncSegment(s.disk, s.dir, last.segment) })
+	return putEntries(s.db, entries, true)
+}
+
+func (s *Store) closeTail() {
+	if s.tail != nil {
+		_ = s.tail.file.Close() // all that counts is synced
+		s.tail = nil
+	}
+}
+
+func (s *Store) closeFiles() (err error) {
+	if s.closeTail(); s.db != nil {
+		err, s.db = s.db.Close(), nil
+	}
+	return err
 }
 
 func classify(err error) error {
@@ -149,7 +163,8 @@ func (s *Store) measure() error {
 			tip = positionOf(it)
 		}
 		if it.Error() == nil && it.First() {
-			start = positionOf(it).offset - uint64(len(it.Value()))
+			first := entryAt(it)
+			start = first.key.offset - uint64(first.size)
 		}
 		return nil
 	})
@@ -161,8 +176,7 @@ func (s *Store) measure() error {
 	return err
 }
 
-// view runs f on an iterator over the synced batches. Pebble itself shows a
-// commit before its sync has ended.
+// view runs f on an iterator over the entries of the commits that have ended.
 func (s *Store) view(f func(*pebble.Iterator) error) error {
 	s.life.RLock()
 	defer s.life.RUnlock()
@@ -202,37 +216,20 @@ func (s *Store) Share() int {
 
 // Tidy gives back the memory of a store that has fallen idle, or whose share has
 // shrunk. Call it once a tick.
-func (s *Store) Tidy() error {
+func (s *Store) Tidy() {
 	s.mu.Lock()
-	s.memory.idle++
-	idle := s.memory.idle > idleTicks && s.memory.written > minMemTable/2
-	if idle {
+	defer s.mu.Unlock()
+	if s.memory.idle++; s.memory.idle > idleTicks && s.memory.written > busyBytes {
 		s.memory.release()
 		s.recent = recent{}
 	}
 	s.recent.trim(s.memory.share() / 4)
-	s.mu.Unlock()
-	return s.resize(idle)
 }
 
-// resize reopens the database if its memtables are too large for its share, or
-// far too small. Pebble cannot change or free them while it runs.
-func (s *Store) resize(always bool) error {
-	s.mu.Lock()
-	want, have := s.memory.memTable(), s.memTable
-	s.mu.Unlock()
-	if !always && have <= want && want < 4*have {
-		return nil
-	}
-	s.life.Lock()
-	defer s.life.Unlock()
-	if s.db == nil || s.guard.err() != nil {
-		return nil // heal reopens it
-	}
-	// All is synced, and open reports a disk that fails. Without the flush it
-	// would take new memtables to replay the WAL.
-	_, _ = s.db.Flush(), s.db.Close()
-	return s.open()
+// exclude waits for any other write to end.
+func (s *Store) exclude() (release func()) {
+	_ = s.writing.Acquire(context.Background(), 1)
+	return func() { s.writing.Release(1) }
 }
 
 // change runs a write, and fails if the disk did at any point before its end.
@@ -275,126 +272,176 @@ func (s *Store) heal() error {
 	if err := s.disk.Remove(probe); err != nil {
 		return err
 	}
-	if s.db != nil {
-		_ = s.db.Close() // it can only repeat the failure
-	}
+	_ = s.closeFiles() // it can only repeat the failure
 	if err := s.open(); err != nil {
 		return err
 	}
 	// The commit that failed may have reached the disk all the same.
 	tip, _ := s.extent()
-	return errors.Join(dropAbove(s.db, tip.lsn), s.guard.err())
+	return s.dropAbove(tip.lsn)
 }
 
-func dropAbove(db *pebble.DB, lsn uint64) error {
-	return db.DeleteRange(above(lsn), above(math.MaxUint64), pebble.Sync)
+// dropAbove removes the batches above lsn. Any failure trips the guard, so that
+// it is tried again before the next write.
+func (s *Store) dropAbove(lsn uint64) error {
+	s.closeTail()
+	s.guard.do(func() error { return classify(dropEntries(s.db, lsn)) })
+	s.guard.do(func() error { return removeSegments(s.disk, s.dir, lsn+1, math.MaxInt64) })
+	return s.guard.err()
 }
 
-// Append stores batches with one sync, all or none. Each must end above the
+// Append syncs batches, all or none. Each must end above the
 // one before.
 //
 // A check, if given, runs during the sync. If it fails, Append returns its error
 // and no read ever sees the batches, unless a crash keeps them from being
 // removed: the caller must repeat the check after Open, and Truncate.
 func (s *Store) Append(batches []chain.Batch, check func() error) error {
-	tip, _ := s.extent()
-	after, size := tip.lsn, 0
-	for _, b := range batches {
-		size += len(b.Raw) + 64
-	}
-	s.mu.Lock()
-	s.memory.wrote(size)
-	s.mu.Unlock()
-	if err := s.resize(false); err != nil {
+	if err := s.shared.Reserve.keep(); err != nil {
 		return err
 	}
-	s.mu.Lock()
-	memTable := s.memTable
-	s.mu.Unlock()
-	// Before it can prune, the database must turn its WAL into tables.
-	if err := s.shared.Reserve.keep(int64(min(s.Bytes(), uint64(2*memTable))) + int64(size)); err != nil {
-		return err
-	}
-	copied := int64(min(size, s.shared.maxCommit))
-	_ = s.shared.commits.Acquire(context.Background(), copied)
-	defer s.shared.commits.Release(copied)
+	defer s.exclude()()
+	after, _ := s.extent()
+	var entries []entry
 	var refusal error
 	err := s.change(func(db *pebble.DB) error {
-		w := db.NewBatch(pebble.WithInitialSizeBytes(size), pebble.WithMaxRetainedSizeBytes(8<<20))
-		defer w.Close()
-		for _, b := range batches {
-			tip = position{b.Seal.Last, tip.offset + uint64(len(b.Raw))}
-			if err := w.Set(tip.key(), b.Raw, nil); err != nil {
-				return err
+		fresh := !s.tail.fits(batches)
+		if fresh && check != nil { // a batch that is refused must not cost a file
+			if refusal = check(); refusal != nil {
+				return nil
 			}
 		}
-		var checking sync.WaitGroup
-		if check != nil {
-			checking.Go(func() { refusal = check() })
-		}
-		err := w.Commit(pebble.Sync)
-		if checking.Wait(); refusal != nil {
-			return dropAbove(db, after)
-		}
-		if err == nil && size > memTable {
-			return db.Flush() // until then Pebble keeps its copy, beside the memtables
-		}
-		return err
+		s.guard.do(func() (err error) {
+			if fresh {
+				entries, err = s.startSegment(after, batches)
+			} else {
+				entries, refusal, err = s.extendSegment(after, batches, check)
+			}
+			if err != nil || refusal != nil {
+				return err
+			}
+			return putEntries(db, entries, fresh)
+		})
+		return nil
 	})
 	if err := cmp.Or(refusal, err); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.tip = tip
-	s.recent.add(after, batches, s.memory.share()/4)
-	s.memory.hold(2*min(memTable, s.memory.written) + s.recent.size)
+	s.tip = entries[len(entries)-1].key
+	s.memory.wrote(int(s.tip.offset - after.offset))
+	s.recent.add(after.lsn, batches, s.memory.share()/4)
+	s.memory.hold(memTableSize + s.recent.size)
 	return nil
 }
 
+func (s *Store) startSegment(after position, batches []chain.Batch) (entries []entry, err error) {
+	s.closeTail()
+	number := batches[0].Seal.Last
+	if s.tail, err = createSegment(s.disk, s.dir, number); err == nil {
+		entries, err = s.tail.commit(after, batches)
+	}
+	if err != nil { // a commit that was too large must not leave the disk full
+		s.closeTail()
+		_ = s.disk.Remove(s.disk.PathJoin(s.dir, segmentName(number)))
+	}
+	return entries, err
+}
+
+func (s *Store) extendSegment(after position, batches []chain.Batch, check func() error) (entries []entry, refusal, err error) {
+	var checking sync.WaitGroup
+	if check != nil {
+		checking.Go(func() { refusal = check() })
+	}
+	entries, err = s.tail.commit(after, batches)
+	if checking.Wait(); refusal != nil && err == nil {
+		err = s.tail.undo(entries[0].at)
+	}
+	return entries, refusal, err
+}
+
 // Prune removes the batches that end at or below lsn, and returns their size.
+// No later batch may end there.
 func (s *Store) Prune(lsn uint64) (uint64, error) {
+	size, keep, err := s.pruneIndex(lsn)
+	// Appends go on meanwhile, since deleting many files takes long.
+	if err == nil && keep > s.swept {
+		if err = removeSegments(s.disk, s.dir, 0, keep-1); err == nil {
+			s.swept = keep
+		}
+	}
+	return size, err
+}
+
+// pruneIndex also returns the number below which no segment is in use, if that is sure.
+func (s *Store) pruneIndex(lsn uint64) (size, keep uint64, err error) {
+	defer s.exclude()()
 	if s.halfPruned {
 		if err := s.heal(); err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 	}
 	tip, start := s.extent()
-	end := start
-	err := s.view(func(it *pebble.Iterator) error {
-		if it.SeekLT(above(min(lsn, tip.lsn))) {
+	end, limit := start, above(min(lsn, tip.lsn))
+	keep = min(lsn, math.MaxInt64) + 1
+	err = s.view(func(it *pebble.Iterator) error {
+		if it.SeekLT(limit) {
 			end = positionOf(it).offset
+		}
+		if it.Error() == nil && it.SeekGE(limit) {
+			keep = min(keep, entryAt(it).segment)
 		}
 		return nil
 	})
-	if err != nil || end == start {
-		return 0, err
+	if err != nil {
+		return 0, 0, err
 	}
-	err = s.change(func(db *pebble.DB) error {
-		return db.Excise(context.Background(), pebble.KeyRange{Start: above(0), End: above(min(lsn, tip.lsn))})
-	})
-	if s.halfPruned = err != nil; err != nil {
-		return 0, err
+	if end != start {
+		err = s.change(func(db *pebble.DB) error {
+			// The entries that are not synced are found from the last that is, which may be about to go.
+			if err := db.LogData(nil, pebble.Sync); err != nil {
+				return err
+			}
+			return db.Excise(context.Background(), pebble.KeyRange{Start: above(0), End: limit})
+		})
+		if s.halfPruned = err != nil; err != nil {
+			return 0, 0, err
+		}
+		s.mu.Lock()
+		s.start = end
+		s.recent.prune(lsn)
+		s.mu.Unlock()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.start = end
-	s.recent.prune(lsn)
-	return end - start, nil
+	if keep <= s.swept {
+		return end - start, 0, nil
+	}
+	s.life.Lock() // a read that began earlier may still want those segments
+	defer s.life.Unlock()
+	if s.tail != nil && s.tail.number < keep {
+		s.closeTail()
+	}
+	if end == start && s.guard.err() != nil { // the disk may not agree with the open database
+		keep = 0
+	}
+	return end - start, keep, nil
 }
 
 // Truncate removes the batches that end above lsn. If the disk fails they are
 // hidden all the same: the next write removes them, unless a restart comes first.
 func (s *Store) Truncate(lsn uint64) error {
+	defer s.exclude()()
+	s.life.Lock() // a read that began earlier may still want their segments
 	s.mu.Lock()
-	s.tip.lsn, s.recent = min(s.tip.lsn, lsn), recent{}
+	s.tip.lsn, s.recent, s.swept = min(s.tip.lsn, lsn), recent{}, 0
 	s.mu.Unlock()
-	err := s.change(func(db *pebble.DB) error { return dropAbove(db, lsn) })
+	s.life.Unlock()
+	err := s.change(func(*pebble.DB) error { return s.dropAbove(lsn) })
 	return cmp.Or(err, s.measure())
 }
 
-// Flush moves the newest batches from the WAL to a table, where damage is always
-// told from a torn tail. It reports whether the WAL is then of no more use.
+// Flush moves the newest entries to a table, after which damage is always told
+// from a torn tail. It reports whether the WAL is then of no more use.
 func (s *Store) Flush() bool {
 	s.life.RLock()
 	defer s.life.RUnlock()
@@ -409,10 +456,6 @@ func (s *Store) Close() error {
 	s.mu.Unlock()
 	s.life.Lock()
 	defer s.life.Unlock()
-	db := s.db
-	s.db, s.closed = nil, true
-	if db == nil {
-		return nil
-	}
-	return db.Close()
+	s.closed = true
+	return s.closeFiles()
 }

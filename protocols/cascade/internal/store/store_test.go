@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -55,6 +56,7 @@ func requireHolds(t *testing.T, s *Store, want []chain.Batch) {
 		got, err := read(0, math.MaxInt)
 		require.NoError(t, err)
 		require.Equal(t, ends(want), ends(got))
+		require.True(t, slices.EqualFunc(want, got, func(a, b chain.Batch) bool { return bytes.Equal(a.Raw, b.Raw) }))
 	}
 }
 
@@ -104,14 +106,14 @@ func TestStoreAgreesWithAList(t *testing.T) {
 	}
 }
 
-// The disk fails at each operation in turn: in the WAL, a table, the manifest
-// or a directory. Pebble alone would end the process at many of them.
+// The disk fails at each operation in turn: in a segment, the WAL, a table, the
+// manifest or a directory. Pebble alone would end the process at many of them.
 func TestDiskFailureAtAnyMomentLosesNothing(t *testing.T) {
 	batch, step := batchMaker(t), int64(1)
 	if testing.Short() {
 		step = 5
 	}
-	changes := []errorfs.OpKind{errorfs.OpCreate, errorfs.OpFileWrite, errorfs.OpFileSync, errorfs.OpFileSyncData, errorfs.OpRename}
+	changes := []errorfs.OpKind{errorfs.OpCreate, errorfs.OpFileWrite, errorfs.OpFileWriteAt, errorfs.OpFileSync, errorfs.OpFileSyncData, errorfs.OpRename}
 	for failAt, failed := int64(0), true; failed; failAt += step {
 		var left atomic.Int64
 		left.Store(math.MaxInt64)
@@ -190,7 +192,7 @@ func FuzzReadState(f *testing.F) {
 		require.NoError(t, WriteFile(disk, "/state", func(w io.Writer) error { _, err := w.Write(data); return err }))
 		if state, err := ReadState(disk, "/state"); err == nil {
 			require.NoError(t, WriteState(disk, "/state", state))
-			require.Equal(t, data, contents(t))
+			require.Equal(t, data[len(stateMagic)+1:], contents(t)[len(stateMagic)+1:], "only the version may rise")
 		}
 	})
 }
