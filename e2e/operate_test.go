@@ -43,6 +43,16 @@ func TestReloadAndSIGHUPApplyTheFiles(t *testing.T) {
 	h.run("config", "show").fails("typo")
 }
 
+func TestTheFlagToPreferTCPWinsOverTheFile(t *testing.T) {
+	t.Parallel()
+	h := newHome(t, "--network", "e2e").start("--prefer-tcp")
+	require.Contains(t, h.settings(), setting{"peers.prefer_tcp", "true", "flag or program"})
+	h.stop()
+	h.configure("[peers]\nprefer_tcp = true\n")
+	require.Contains(t, h.settings(), setting{"peers.prefer_tcp", "true", "config.toml"})
+	require.Contains(t, h.start("--prefer-tcp=false").settings(), setting{"peers.prefer_tcp", "false", "flag or program"})
+}
+
 func TestABanOutlivesAKill(t *testing.T) {
 	t.Parallel()
 	v := startValidators(t, 2)

@@ -81,6 +81,9 @@ type Config struct {
 	// NoDHT turns discovery off. The node then connects only to bootstrap peers,
 	// validators, feeders, and peers that it has met before.
 	NoDHT bool
+	// PreferTCP is for paths that lose packets. The node dials TCP first, and moves a
+	// member's QUIC connection to TCP, ending its streams, if it can dial it there.
+	PreferTCP bool
 	// NoFollow opens none of the network's logs, and SkipLogs leaves out some.
 	// A log that the home already stores stays open.
 	NoFollow bool

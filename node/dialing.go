@@ -14,7 +14,7 @@ import (
 // dialDefaults hands the choice of addresses to the policy, where the application's
 // options and the announce setting leave it open.
 func (n *Node) dialDefaults(c *libp2p.Config) error {
-	n.policy.Resolver, n.policy.Explores = c.MultiaddrResolver, n.explores
+	n.policy.Resolver, n.policy.Explores, n.policy.PrefersTCP = c.MultiaddrResolver, n.explores, n.cfg.PreferTCP
 	if c.DialRanker == nil {
 		c.DialRanker = n.policy.Rank
 	}
@@ -51,7 +51,7 @@ func (n *Node) Addrs() []multiaddr.Multiaddr {
 	addrs, _ = peer.AddrInfoToP2pAddrs(&peer.AddrInfo{ID: n.ID(), Addrs: addrs})
 	rank := func(addr multiaddr.Multiaddr) int {
 		r := 2 * int(dial.ScopeOf(addr))
-		if !isQUIC(addr) {
+		if _, err := addr.ValueForProtocol(multiaddr.P_QUIC_V1); err != nil { // also on the way to a relay
 			r++
 		}
 		if dial.IsCircuit(addr) {

@@ -69,7 +69,7 @@ func (n *Node) Doctor(ctx context.Context) []Finding {
 	findings := slices.Concat(
 		n.checkPeers(), n.checkAddrs(ctx, answers), <-validators, checkClock(ahead),
 		checkOpenFiles(open, limit, n.cfg.MaxPeers+len(n.identity.View().Entries())),
-		checkUDPBuffer(machine.UDPBuffer(), slices.ContainsFunc(n.host.Network().ListenAddresses(), isQUIC)),
+		checkUDPBuffer(machine.UDPBuffer(), slices.ContainsFunc(n.host.Network().ListenAddresses(), dial.IsQUIC)),
 		checkDisk(machine.FreeDisk(n.home.path(disk))),
 		checkBinding(n.identity.View().Self(), time.Now()), checkLogs(n.logs.Logs()),
 	)

@@ -113,7 +113,7 @@ func (n *Node) checkAddrs(ctx context.Context, answers []*answer) []Finding {
 		return []Finding{finding("address", OK, "this node announces no address of its own")}
 	}
 	for _, a := range answers {
-		if ip, err := manet.ToIP(a.Observed); err == nil && manet.IsPublicAddr(a.Observed) && !dial.IsCircuit(a.Observed) && !slices.ContainsFunc(addrs, manet.IsPublicAddr) {
+		if ip := dial.IP(a.Observed); ip.IsValid() && manet.IsPublicAddr(a.Observed) && !dial.IsCircuit(a.Observed) && !slices.ContainsFunc(addrs, manet.IsPublicAddr) {
 			return append(findings, finding("address", Warning, "a member sees this node at %s, and it announces only private addresses: to be dialled directly, forward its ports and set announce", ip))
 		}
 	}

@@ -24,7 +24,7 @@ func (n *Node) startHost() error {
 		return err
 	}
 	var extra []multiaddr.Multiaddr
-	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.relay.Option, n.dialDefaults, n.banGater, n.guard.Option, func(c *libp2p.Config) error {
+	n.plainHost, err = libp2p.New(libp2p.ChainOptions(n.cfg.Libp2p...), n.hostDefaults, n.relay.Option, n.dialDefaults, n.banGater, n.tcpGater, n.guard.Option, func(c *libp2p.Config) error {
 		extra, c.ListenAddrs = c.ListenAddrs, []multiaddr.Multiaddr{}
 		return nil
 	})

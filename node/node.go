@@ -20,6 +20,7 @@ import (
 	"github.com/foggara/foggara/internal/tasks"
 	"github.com/foggara/foggara/node/internal/bans"
 	"github.com/foggara/foggara/node/internal/limits"
+	"github.com/foggara/foggara/node/internal/prefertcp"
 	"github.com/foggara/foggara/node/internal/relay"
 	"github.com/foggara/foggara/node/internal/traffic"
 	"github.com/foggara/foggara/peerstore"
@@ -48,6 +49,7 @@ type Node struct {
 	withholds   bool      // the policy chooses which addresses are published
 	host        host.Host // with the policy attached
 	relay       *relay.Service
+	toTCP       prefertcp.Mover
 	routing     routing.PeerRouting // nil without the DHT
 	plainHost   host.Host
 	identity    *peerstore.Store

@@ -54,12 +54,15 @@ func (n *Node) startRelay() error {
 	return n.relay.Start(n.host, relay.Config{
 		Store: n.identity, Members: n.membership, Trusted: n.limits.Trusted, Routing: n.routing,
 		FindsRelays: n.cfg.listens() && n.withholds,
-		Flush: func(ctx context.Context, id peer.ID) {
-			if entry, ok := n.identity.View().LookupPeer(id); ok {
-				_ = n.broadcaster.Flush(ctx, entry.Key) // what does not arrive is counted in a Down event
-			}
-		},
+		Flush:       n.flushTo,
 	})
+}
+
+// flushTo waits for the messages to a peer whose connection is to be replaced.
+func (n *Node) flushTo(ctx context.Context, id peer.ID) {
+	if entry, ok := n.identity.View().LookupPeer(id); ok {
+		_ = n.broadcaster.Flush(ctx, entry.Key) // what does not arrive is counted in a Down event
+	}
 }
 
 func (c collector) collectRelay(s series) {

@@ -65,6 +65,7 @@ func (s *settings) table() []setting {
 		countSetting("peers.max", &s.MaxPeers, DefaultMaxPeers, 1, maxCount),
 		listSetting("peers.trusted", &s.Trusted, parsePeerID),
 		boolSetting("peers.dht", &s.NoDHT, true),
+		boolSetting("peers.prefer_tcp", &s.PreferTCP, false),
 		listSetting("relay.serve", &s.Serve, parsePeerID),
 		boolSetting("relay.validators", &s.NoRelay, true),
 		timeSetting("identity.grace", &s.Grace, peerstore.DefaultGrace, 0),

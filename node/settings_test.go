@@ -32,7 +32,7 @@ func TestEverySettingReachesTheConfig(t *testing.T) {
 		Announce:  addrs("/dns4/node.example.org/udp/4747/quic-v1"),
 		Bootstrap: addrs("/ip4/127.0.0.1/tcp/4747/p2p/" + somePeer),
 		Sentries:  addrs("/ip4/127.0.0.1/tcp/4748/p2p/" + somePeer), Serve: []peer.ID{trusted}, NoRelay: true,
-		MaxPeers: 100, Trusted: []peer.ID{trusted}, NoDHT: true,
+		MaxPeers: 100, Trusted: []peer.ID{trusted}, NoDHT: true, PreferTCP: true,
 		NoFollow: true, SkipLogs: []string{"traces"}, RetainBytes: 10e9, Memory: 256 << 20, Grace: time.Minute,
 		Broadcast: broadcast.Config{
 			QueueMessages: 1000, QueueBytes: 16 << 20, InboxBytes: 1 << 20, RateLimit: 500,

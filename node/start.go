@@ -44,6 +44,7 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	n.startKeeper(remembered)
+	n.startMovingToTCP()
 	n.warnings.set("addresses", n.addressWarning())
 	if err := n.startHTTP(); err != nil {
 		return err

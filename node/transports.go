@@ -9,8 +9,8 @@ import (
 	p2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
-	"github.com/multiformats/go-multiaddr"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/node/internal/certs"
 	"github.com/foggara/foggara/protocols/flow"
 )
@@ -18,7 +18,7 @@ import (
 // transportDefaults fills in the transports, their security and their multiplexer.
 func (n *Node) transportDefaults(c *libp2p.Config) error {
 	var opts []libp2p.Option
-	if len(c.PSK) > 0 && slices.ContainsFunc(slices.Concat(n.cfg.Listen, c.ListenAddrs), isQUIC) {
+	if len(c.PSK) > 0 && slices.ContainsFunc(slices.Concat(n.cfg.Listen, c.ListenAddrs), dial.IsQUIC) {
 		return errors.New("libp2p.PrivateNetwork does not work on QUIC: listen on TCP alone, or use Config.Secrets")
 	}
 	if c.Transports == nil {
@@ -43,9 +43,4 @@ func (n *Node) transportDefaults(c *libp2p.Config) error {
 		})
 	}
 	return c.Apply(opts...)
-}
-
-func isQUIC(addr multiaddr.Multiaddr) bool {
-	_, err := addr.ValueForProtocol(multiaddr.P_QUIC_V1)
-	return err == nil
 }

@@ -28,6 +28,8 @@ type Policy struct {
 	// Hides reports whether the host reaches a peer only through its sentries, and
 	// Conceals whether the host is a peer's sentry.
 	Hides, Conceals func(peer.ID) bool
+	// PrefersTCP gives TCP addresses a head start.
+	PrefersTCP bool
 
 	own []netip.Addr // of this machine
 
@@ -144,5 +146,5 @@ func (p *Policy) hides(id peer.ID) bool { return p != nil && p.Hides != nil && p
 func (p *Policy) Rank(addrs []multiaddr.Multiaddr) []network.AddrDelay {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return rank(addrs, func(addr multiaddr.Multiaddr) bool { return p.worked.Contains(string(addr.Bytes())) }, time.Now())
+	return rank(addrs, func(addr multiaddr.Multiaddr) bool { return p.worked.Contains(string(addr.Bytes())) }, p.PrefersTCP, time.Now())
 }

@@ -25,11 +25,14 @@ const (
 	relayPlaces = 2
 )
 
+// tcpHeadStart covers the three round trips of a TCP handshake on a long path.
+const tcpHeadStart = time.Second
+
 // rank orders a peer's addresses. Where there are more than one dial can try, those
 // that have worked go first and the others take turns, or silent ones could hold
 // every place at every try. The clock picks the turn, since libp2p also ranks for
 // callers that only join a dial in progress.
-func rank(addrs []multiaddr.Multiaddr, worked func(multiaddr.Multiaddr) bool, now time.Time) []network.AddrDelay {
+func rank(addrs []multiaddr.Multiaddr, worked func(multiaddr.Multiaddr) bool, tcpFirst bool, now time.Time) []network.AddrDelay {
 	var first, others, circuits []multiaddr.Multiaddr
 	for _, addr := range slices.SortedFunc(slices.Values(addrs), multiaddr.Multiaddr.Compare) {
 		switch {
@@ -46,7 +49,7 @@ func rank(addrs []multiaddr.Multiaddr, worked func(multiaddr.Multiaddr) bool, no
 	direct := slices.Concat(first, others[turn:], others[:turn])
 	places = min(places, len(direct))
 
-	ranked := swarm.DefaultDialRanker(direct[:places])
+	ranked, lead := rankTransports(direct[:places], tcpFirst)
 	var last time.Duration
 	for _, each := range ranked {
 		last = max(last, each.Delay)
@@ -56,7 +59,7 @@ func rank(addrs []multiaddr.Multiaddr, worked func(multiaddr.Multiaddr) bool, no
 		if i > 0 {
 			last += relayGap
 		} else if places > 0 {
-			last = max(last, directTime)
+			last = max(last, lead+directTime)
 		}
 		ranked = append(ranked, network.AddrDelay{Addr: circuits[at], Delay: last})
 	}
@@ -65,4 +68,27 @@ func rank(addrs []multiaddr.Multiaddr, worked func(multiaddr.Multiaddr) bool, no
 		ranked = append(ranked, network.AddrDelay{Addr: addr, Delay: last})
 	}
 	return ranked
+}
+
+// rankTransports also returns the head start that it gave to TCP.
+func rankTransports(addrs []multiaddr.Multiaddr, tcpFirst bool) ([]network.AddrDelay, time.Duration) {
+	if !tcpFirst || !slices.ContainsFunc(addrs, IsTCP) {
+		return swarm.DefaultDialRanker(addrs), 0
+	}
+	ranked := swarm.DefaultDialRanker(slices.DeleteFunc(slices.Clone(addrs), func(addr multiaddr.Multiaddr) bool { return !IsTCP(addr) }))
+	for _, each := range swarm.DefaultDialRanker(slices.DeleteFunc(addrs, IsTCP)) {
+		each.Delay += tcpHeadStart
+		ranked = append(ranked, each)
+	}
+	return ranked, tcpHeadStart
+}
+
+// IsTCP reports whether addr is a direct one on TCP, with or without a WebSocket.
+func IsTCP(addr multiaddr.Multiaddr) bool { return isDirectBy(addr, multiaddr.P_TCP) }
+
+// IsQUIC reports whether addr is a direct one on QUIC.
+func IsQUIC(addr multiaddr.Multiaddr) bool { return isDirectBy(addr, multiaddr.P_QUIC_V1) }
+
+func isDirectBy(addr multiaddr.Multiaddr, code int) bool {
+	return !IsCircuit(addr) && slices.ContainsFunc(addr, func(c multiaddr.Component) bool { return c.Code() == code })
 }

@@ -19,7 +19,7 @@ func TestEveryAddressGetsItsTurnAndOneThatWorkedGetsEvery(t *testing.T) {
 		}
 		worked, tried := addrs[count-1], map[string]bool{}
 		for turn := range count/(parallelDials-1) + 1 {
-			ranked := rank(slices.Clone(addrs), worked.Equal, time.Unix(int64(count), 0).Add(time.Duration(turn)*silentTimeout))
+			ranked := rank(slices.Clone(addrs), worked.Equal, false, time.Unix(int64(count), 0).Add(time.Duration(turn)*silentTimeout))
 			require.Len(t, ranked, count)
 			slices.SortStableFunc(ranked, func(a, b network.AddrDelay) int { return cmp.Compare(a.Delay, b.Delay) })
 			ranked = ranked[:min(count, parallelDials)]
@@ -30,4 +30,14 @@ func TestEveryAddressGetsItsTurnAndOneThatWorkedGetsEvery(t *testing.T) {
 		}
 		require.Len(t, tried, count)
 	}
+}
+
+func TestAPreferenceForTCPDelaysTheRestOnlyIfThereIsTCP(t *testing.T) {
+	tcp, quic := multiaddr.StringCast("/ip4/192.0.2.1/tcp/1"), multiaddr.StringCast("/ip4/192.0.2.1/udp/1/quic-v1")
+	circuit := tcp.Encapsulate(AnyCircuit)
+	ranked := func(addrs ...multiaddr.Multiaddr) []network.AddrDelay {
+		return rank(addrs, quic.Equal, true, time.Now())
+	}
+	require.Equal(t, []network.AddrDelay{{Addr: tcp}, {Addr: quic, Delay: tcpHeadStart}, {Addr: circuit, Delay: tcpHeadStart + directTime}}, ranked(circuit, quic, tcp))
+	require.Equal(t, []network.AddrDelay{{Addr: quic}, {Addr: circuit, Delay: directTime}}, ranked(circuit, quic))
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 	madns "github.com/multiformats/go-multiaddr-dns"
+
+	"github.com/foggara/foggara/internal/wait"
 )
 
 // A name is followed through at most maxNameDepth others, to maxEntries addresses.
@@ -33,6 +35,11 @@ func (d *Dialer) resolver() network.MultiaddrDNSResolver {
 	if d.policy != nil && d.policy.Resolver != nil {
 		return d.policy.Resolver
 	}
+	return DefaultResolver()
+}
+
+// DefaultResolver returns the resolver of a host that was given none.
+func DefaultResolver() network.MultiaddrDNSResolver {
 	return swarm.ResolverFromMaDNS{Resolver: madns.DefaultResolver}
 }
 
@@ -72,6 +79,19 @@ func (d *Dialer) Probe(ctx context.Context, id peer.ID, addr multiaddr.Multiaddr
 		failure.DialErrors = append(failure.DialErrors, swarm.TransportError{Address: addr, Cause: err})
 	}
 	return failure
+}
+
+// FirstOpen probes a few of the direct addresses that a connected peer gave, all at
+// once. It returns the first at which the peer answers, or nil.
+func (d *Dialer) FirstOpen(ctx context.Context, id peer.ID, addrs []multiaddr.Multiaddr) multiaddr.Multiaddr {
+	addrs = slices.DeleteFunc(slices.Clone(d.policy.Dialable(addrs)), IsCircuit)
+	if len(addrs) == 0 {
+		return nil
+	}
+	open, _ := wait.First(ctx, min(len(addrs), parallelDials), 0, func(ctx context.Context, i int) (multiaddr.Multiaddr, error) {
+		return addrs[i], d.Probe(ctx, id, addrs[i])
+	}, nil)
+	return open
 }
 
 func probe(ctx context.Context, sw *swarm.Swarm, id peer.ID, addr multiaddr.Multiaddr) error {

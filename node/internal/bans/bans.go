@@ -14,8 +14,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/stored"
 )
 
@@ -169,10 +169,8 @@ func (l *List) Covers(id peer.ID, addr multiaddr.Multiaddr) bool {
 	if len(t) == 0 || t.has(Target{Peer: id}) {
 		return len(t) > 0
 	}
-	raw, _ := manet.ToIP(addr)
-	ip, ok := netip.AddrFromSlice(raw)
-	ip = ip.Unmap()
-	for bits := 0; ok && bits <= ip.BitLen(); bits++ {
+	ip := dial.IP(addr)
+	for bits := 0; ip.IsValid() && bits <= ip.BitLen(); bits++ {
 		if prefix, _ := ip.Prefix(bits); t.has(Target{Range: prefix}) {
 			return true
 		}

@@ -13,7 +13,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 	"golang.org/x/time/rate"
 
 	"github.com/foggara/foggara/internal/dial"
@@ -110,9 +109,7 @@ func (s *Service) dialBack(ctx context.Context, conn network.Conn, raw []byte) (
 
 // sameIP reports whether both addresses begin with one IP address.
 func sameIP(a, b multiaddr.Multiaddr) bool {
-	first, err := manet.ToIP(a)
-	second, _ := manet.ToIP(b)
-	return err == nil && first.Equal(second)
+	return dial.IP(a).IsValid() && dial.IP(a) == dial.IP(b)
 }
 
 // Reach says why a new visitor cannot reach the peer at addr, or returns nil.

@@ -20,7 +20,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/sec"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
-	madns "github.com/multiformats/go-multiaddr-dns"
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/foggara/foggara/internal/dial"
@@ -86,7 +85,7 @@ func Visit(ctx context.Context, h host.Host, addr multiaddr.Multiaddr, report fu
 
 // resolve leaves the name in an address that has TLS, whose certificate is for that name.
 func resolve(ctx context.Context, addr multiaddr.Multiaddr) (addrs []multiaddr.Multiaddr, err error) {
-	resolver := swarm.ResolverFromMaDNS{Resolver: madns.DefaultResolver}
+	resolver := dial.DefaultResolver()
 	_, id := peer.SplitAddr(addr)
 	entries, err := resolver.ResolveDNSAddr(ctx, id, addr, maxNameDepth, maxAddrs)
 	for _, entry := range entries {

@@ -2,14 +2,12 @@ package relay
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
-	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/wait"
 )
 
@@ -19,7 +17,6 @@ const (
 	// for which a NAT remembers a packet.
 	firstPunch    = 5 * time.Second
 	maxPunchPause = 5 * time.Minute
-	maxPunchAddrs = 8
 	// flushTimeout is how long messages have to arrive before their circuit is closed.
 	flushTimeout = time.Second
 )
@@ -37,15 +34,7 @@ func (s *Service) punch(ctx context.Context, circuit network.Conn) {
 			}
 		}
 		entry, _ := s.cfg.Store.View().LookupPeer(id)
-		addrs := slices.DeleteFunc(s.dialer.Policy().Dialable(entry.Addrs), dial.IsCircuit)
-		addrs = addrs[:min(len(addrs), maxPunchAddrs)]
-		if len(addrs) == 0 {
-			continue
-		}
-		open, failures := wait.First(ctx, len(addrs), 0, func(ctx context.Context, i int) (multiaddr.Multiaddr, error) {
-			return addrs[i], s.dialer.Probe(ctx, id, addrs[i])
-		}, nil)
-		if failures == nil {
+		if open := s.dialer.FirstOpen(ctx, id, entry.Addrs); open != nil {
 			s.replace(ctx, circuit, open)
 			return
 		}

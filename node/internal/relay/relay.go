@@ -21,9 +21,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/routing"
 	"github.com/libp2p/go-libp2p/p2p/net/conngater"
-	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
-	madns "github.com/multiformats/go-multiaddr-dns"
 
 	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/streams"
@@ -109,7 +107,7 @@ func (s *Service) Option(c *libp2p.Config) (err error) {
 		}
 	}
 	if c.MultiaddrResolver == nil {
-		c.MultiaddrResolver = swarm.ResolverFromMaDNS{Resolver: madns.DefaultResolver}
+		c.MultiaddrResolver = dial.DefaultResolver()
 	}
 	c.ConnectionGater, c.MultiaddrResolver = hidingGater{c.ConnectionGater, &s.sentries}, hidingResolver{c.MultiaddrResolver, &s.sentries}
 	c.AddrsFactory = func([]multiaddr.Multiaddr) []multiaddr.Multiaddr { return s.Addrs() }

@@ -17,6 +17,7 @@ func newRunCommand(a *app) *cobra.Command {
 	var (
 		join, listen, secrets []string
 		logFlags              node.Logging
+		preferTCP             bool
 	)
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -31,7 +32,10 @@ fingerprint and saves it. It never replaces one that it has.`,
   foggara run --join /dns4/seed.example.org/udp/4747/quic-v1/p2p/12D3KooW...
   foggara run --listen /ip4/127.0.0.1/tcp/4800 --log-level debug`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			cfg := node.Config{Control: true}
+			cfg := node.Config{Control: true, PreferTCP: preferTCP}
+			if cmd.Flags().Changed("prefer-tcp") {
+				cfg.IgnoreFile = []string{"peers.prefer_tcp"}
+			}
 			if cfg.Home, err = a.home(); err != nil {
 				return err
 			}
@@ -54,6 +58,7 @@ fingerprint and saves it. It never replaces one that it has.`,
 	}
 	cmd.Flags().StringArrayVar(&join, "join", nil, "the `MULTIADDR` of any member of the network, or /dnsaddr/NAME; repeat it for several")
 	cmd.Flags().StringArrayVar(&listen, "listen", nil, "a `MULTIADDR` to listen on in this run, in place of the configured ones; repeat it for several")
+	cmd.Flags().BoolVar(&preferTCP, "prefer-tcp", false, "use TCP where it gets through, for paths that lose packets (default: as in config.toml)")
 	cmd.Flags().StringVar(&logFlags.Level, "log-level", "", "log at this `LEVEL`: debug, info, warn or error (default: as in config.toml)")
 	cmd.Flags().StringVar(&logFlags.Format, "log-format", "", "log in this `FORMAT`: text or json (default: as in config.toml)")
 	secretFileFlag(cmd, &secrets)
