@@ -104,7 +104,7 @@ var codedCase = benchCase{
 	},
 	trials: func(p plan) (trials []trial) {
 		for _, s := range p.spreadings() {
-			trials = append(trials, trial{row: s.row(), rival: s.By == byGossipsub, once: true, patience: 2 * time.Hour, run: s.inChild})
+			trials = append(trials, trial{row: s.row(), rival: s.By == byGossipsub, once: true, patience: 2 * time.Hour, run: job{Spreading: &s}.run})
 		}
 		return trials
 	},

@@ -31,7 +31,7 @@ type lookup func(row, column string) float64
 // Memory goes first, while nothing of an earlier case is left to be freed. Stars
 // go last: the runtime keeps their goroutines' descriptors, which slows every
 // later garbage collection.
-var allCases = []benchCase{memoryCase, allocsCase, floodCase, fanoutCase, channelCase, roundCase, shapedCase, logCase, replicatedCase, snapshotCase, sidecarCase, directCase, codingCase, meshCase, codedCase, topicsCase, starCase, formingCase}
+var allCases = []benchCase{memoryCase, allocsCase, floodCase, fanoutCase, channelCase, roundCase, shapedCase, pathsCase, logCase, replicatedCase, snapshotCase, sidecarCase, directCase, codingCase, meshCase, codedCase, topicsCase, starCase, formingCase}
 
 func caseNames() []string {
 	var names []string

@@ -26,6 +26,9 @@ type Pacer struct {
 	mu    sync.Mutex
 	paths map[network.Conn]*path
 	count atomic.Int64 // of paths
+
+	uplinkMu sync.Mutex // taken after a path's
+	uplink   uplink
 }
 
 // NewPacer returns a Pacer that knows no path yet.
@@ -55,10 +58,19 @@ func (p *Pacer) leave(conn network.Conn) {
 	}
 }
 
+// reserve returns how long n more bytes must wait before they leave the node.
+func (p *Pacer) reserve(n int) time.Duration {
+	p.uplinkMu.Lock()
+	defer p.uplinkMu.Unlock()
+	now := time.Now()
+	return p.uplink.reserve(now, n).Sub(now) - paceSlack
+}
+
 // path runs one connection's window.
 type path struct {
 	pacer   *Pacer
 	writers int // guarded by the Pacer's lock
+	span    int // the uplink's, and guarded by its lock
 
 	mu       sync.Mutex
 	window   window
@@ -74,14 +86,16 @@ type turn struct {
 	minFrame int
 	due      float64 // the bytes that it has sent, over its weight
 	wake     chan struct{}
+	held     bool // its last frame waited for the uplink, and not for the window
 }
 
 // probe is a frame that asked for a receipt, with the frames before it that did not.
 type probe struct {
-	total uint64 // the stream's byte count after it
-	bytes int
-	sent  time.Time
-	busy  bool // the window was in use, so its receipt says something about more
+	total  uint64 // the stream's byte count after it
+	bytes  int
+	sent   time.Time
+	flight int  // the path's, with it
+	busy   bool // the window was in use, so its receipt says something about more
 }
 
 // await waits until a frame of about want bytes may leave, and returns the size
@@ -110,7 +124,7 @@ func (p *path) await(t *turn, want int, done <-chan struct{}) int {
 				wait.Signal(p.line[0].wake)
 			}
 			p.mu.Unlock()
-			return frame
+			return p.awaitUplink(t, min(want, frame), frame, done)
 		}
 		p.mu.Unlock()
 
@@ -125,6 +139,18 @@ func (p *path) await(t *turn, want int, done <-chan struct{}) int {
 			return 0
 		}
 	}
+}
+
+func (p *path) awaitUplink(t *turn, n, frame int, done <-chan struct{}) int {
+	early := p.pacer.reserve(n)
+	if t.held = early > 0; t.held {
+		select {
+		case <-time.After(early):
+		case <-done:
+			return 0
+		}
+	}
+	return frame
 }
 
 func (p *path) enter(t *turn) {
@@ -151,11 +177,11 @@ func (p *path) wakeFirst() {
 	}
 }
 
-func (p *path) launch(total uint64, bytes int) probe {
+func (p *path) launch(t *turn, total uint64, bytes int) probe {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.inFlight += bytes
-	return probe{total, bytes, time.Now(), float64(p.inFlight) >= p.window.size/2}
+	return probe{total, bytes, time.Now(), p.inFlight, !t.held && float64(p.inFlight) >= p.window.size/2}
 }
 
 // settle frees probes whose receipt has come, after waiting for delay at the reader.
@@ -164,16 +190,20 @@ func (p *path) settle(probes []probe, delay time.Duration) {
 		return
 	}
 	p.mu.Lock()
-	used := 0
+	bytes, used := 0, 0
 	for _, probe := range probes {
-		p.inFlight -= probe.bytes
+		bytes += probe.bytes
 		if probe.busy {
 			used += probe.bytes
 		}
 	}
-	now, sent := time.Now(), probes[len(probes)-1].sent
-	if rtt := now.Sub(sent) - delay; rtt >= 0 {
-		p.window.observe(now, sent, max(rtt, time.Microsecond), used)
+	p.inFlight -= bytes
+	now, last := time.Now(), probes[len(probes)-1]
+	if rtt := now.Sub(last.sent) - delay; rtt >= 0 {
+		p.window.observe(now, last.sent, max(rtt, time.Microsecond), last.flight, used)
+		p.pacer.uplinkMu.Lock()
+		p.pacer.uplink.observe(now, last.sent, max(rtt-p.window.base(), 0), bytes, &p.span)
+		p.pacer.uplinkMu.Unlock()
 	}
 	p.wakeFirst()
 	p.mu.Unlock()

@@ -17,8 +17,8 @@ const (
 	ms   = time.Millisecond
 )
 
-// uplink is a link that paced streams try to fill.
-type uplink struct {
+// link is what paced streams try to fill.
+type link struct {
 	t             *testing.T
 	forward, back *fifo
 	pacer         *Pacer
@@ -26,18 +26,29 @@ type uplink struct {
 	weight        int // of the next stream
 }
 
-func newUplink(t *testing.T, rate float64, delay time.Duration) *uplink {
-	return &uplink{t: t, forward: &fifo{rate: rate, delay: delay}, back: &fifo{delay: delay}, pacer: NewPacer()}
+func newLink(t *testing.T, rate float64, delay time.Duration) *link {
+	return &link{t: t, forward: &fifo{rate: rate, delay: delay}, back: &fifo{delay: delay}, pacer: NewPacer()}
 }
 
 var filler = make([]byte, 256<<10)
 
-// fill starts a stream that sends for ever, or while on is set.
-func (u *uplink) fill(conn network.Conn, on *atomic.Bool) {
+// stream starts a paced stream whose items are all taken.
+func (u *link) stream(conn network.Conn) *Writer {
 	writing, reading := newPipe(conn, u.forward, u.back)
 	w, r := open(u.t, writing, reading, WriterConfig{Pacer: u.pacer, Weight: u.weight, Queue: Limits{16, 8 << 20}}, ReaderConfig{})
 	r.Note(nil) // it crosses the frame that times the path, and must not pass for its receipt
 	u.readers = append(u.readers, r)
+	go func() {
+		for err := error(nil); err == nil; {
+			_, err = r.Next(u.t.Context())
+		}
+	}()
+	return w
+}
+
+// fill starts a stream that sends for ever, or while on is set.
+func (u *link) fill(conn network.Conn, on *atomic.Bool) {
+	w := u.stream(conn)
 	go func() {
 		for u.t.Context().Err() == nil {
 			if on != nil && !on.Load() {
@@ -47,15 +58,10 @@ func (u *uplink) fill(conn network.Conn, on *atomic.Bool) {
 			}
 		}
 	}()
-	go func() {
-		for err := error(nil); err == nil; {
-			_, err = r.Next(u.t.Context())
-		}
-	}()
 }
 
 // watch returns the 99th percentile of a vote's wait, and each stream's bit/s.
-func (u *uplink) watch(period time.Duration) (p99 time.Duration, rates []float64, total float64) {
+func (u *link) watch(period time.Duration) (p99 time.Duration, rates []float64, total float64) {
 	var before []uint64
 	for _, r := range u.readers {
 		before = append(before, r.Progress())
@@ -73,7 +79,7 @@ func (u *uplink) watch(period time.Duration) (p99 time.Duration, rates []float64
 	return waits[len(waits)*99/100], rates, total
 }
 
-func (u *uplink) expect(period, wait time.Duration, rate float64) []float64 {
+func (u *link) expect(period, wait time.Duration, rate float64) []float64 {
 	u.t.Helper()
 	p99, rates, total := u.watch(period)
 	u.t.Logf("p99 queue %v at %.1f Mbit/s", p99, total/mbit)
@@ -88,17 +94,17 @@ func TestPacerFillsALinkWithoutAQueue(t *testing.T) {
 		delay, wait time.Duration
 		peers       int
 	}{
-		"100 Mbit":          {100 * mbit, 20 * ms, 16 * ms, 1},
-		"10 Mbit":           {10 * mbit, 20 * ms, 20 * ms, 1},
+		"100 Mbit":          {100 * mbit, 20 * ms, 6 * ms, 1},
+		"10 Mbit":           {10 * mbit, 20 * ms, 6 * ms, 1},
 		"1 Mbit":            {1 * mbit, 20 * ms, 50 * ms, 1},
 		"far":               {100 * mbit, 100 * ms, 50 * ms, 1},
 		"near":              {100 * mbit, ms / 5, 16 * ms, 1},
-		"8 peers, 1 uplink": {100 * mbit, 20 * ms, 20 * ms, 8},
-		"60 peers":          {30 * mbit, 20 * ms, 40 * ms, 60},
+		"8 peers, 1 uplink": {100 * mbit, 20 * ms, 8 * ms, 8},
+		"60 peers":          {30 * mbit, 20 * ms, 12 * ms, 60},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				u := newUplink(t, c.rate, c.delay)
+				u := newLink(t, c.rate, c.delay)
 				var on atomic.Bool
 				for range c.peers {
 					u.fill(&pipeConn{}, &on)
@@ -115,7 +121,7 @@ func TestPacerFillsALinkWithoutAQueue(t *testing.T) {
 // A controller that keeps a standing queue mistakes it for the path, a little more each time.
 func TestPacerQueueDoesNotCreep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u := newUplink(t, 20*mbit, 20*ms)
+		u := newLink(t, 20*mbit, 20*ms)
 		for range 4 {
 			u.fill(&pipeConn{}, nil)
 			time.Sleep(time.Second)
@@ -128,7 +134,7 @@ func TestPacerQueueDoesNotCreep(t *testing.T) {
 
 func TestPacerFollowsThePath(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u := newUplink(t, 50*mbit, 20*ms)
+		u := newLink(t, 50*mbit, 20*ms)
 		u.fill(&pipeConn{}, nil)
 		time.Sleep(2 * time.Second)
 		for _, step := range []struct {
@@ -145,7 +151,7 @@ func TestPacerFollowsThePath(t *testing.T) {
 
 func TestPacerIsNotStarvedByJitter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u, random := newUplink(t, 50*mbit, 20*ms), rand.New(rand.NewPCG(1, 1))
+		u, random := newLink(t, 50*mbit, 20*ms), rand.New(rand.NewPCG(1, 1))
 		u.forward.jitter = func() time.Duration { return time.Duration(random.Int64N(int64(30 * ms))) }
 		u.fill(&pipeConn{}, nil)
 		time.Sleep(3 * time.Second)
@@ -157,7 +163,7 @@ func TestPacerIsNotStarvedByJitter(t *testing.T) {
 func TestPacerDoesNotTakeAPauseForAQueue(t *testing.T) {
 	for _, pause := range []time.Duration{15 * ms, 30 * ms} {
 		synctest.Test(t, func(t *testing.T) {
-			u := newUplink(t, 100*mbit, 20*ms)
+			u := newLink(t, 100*mbit, 20*ms)
 			u.forward.period, u.forward.pause = 500*ms, pause
 			u.back.period, u.back.pause = 500*ms, pause
 			u.fill(&pipeConn{}, nil)
@@ -169,7 +175,7 @@ func TestPacerDoesNotTakeAPauseForAQueue(t *testing.T) {
 
 func TestPacerSpreadsABurstAfterSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u := newUplink(t, 50*mbit, 50*ms)
+		u := newLink(t, 50*mbit, 50*ms)
 		var on atomic.Bool
 		on.Store(true)
 		u.fill(&pipeConn{}, &on)
@@ -183,7 +189,7 @@ func TestPacerSpreadsABurstAfterSilence(t *testing.T) {
 
 func TestStreamsOfOneConnectionTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u, conn := newUplink(t, 50*mbit, 20*ms), &pipeConn{}
+		u, conn := newLink(t, 50*mbit, 20*ms), &pipeConn{}
 		t.Cleanup(func() { require.Empty(t, u.pacer.paths, "a path ends with its last stream") })
 		for range 3 {
 			u.fill(conn, nil)
@@ -196,7 +202,7 @@ func TestStreamsOfOneConnectionTakeTurns(t *testing.T) {
 
 func TestStreamsShareAConnectionByWeight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u, conn := newUplink(t, 50*mbit, 20*ms), &pipeConn{}
+		u, conn := newLink(t, 50*mbit, 20*ms), &pipeConn{}
 		for _, u.weight = range []int{0, 3, 10} {
 			u.fill(conn, nil)
 		}

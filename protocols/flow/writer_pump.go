@@ -113,7 +113,7 @@ func (w *Writer) nextFrame(buf *frameBuffer, room, grant int) ([]byte, error) {
 	} else if size > 0 || w.untimed {
 		// A later frame without data is not timed: an earlier receipt could pass for its own.
 		if ask = ask || w.queue.count > 0 || w.unasked.Bytes >= uint64(grant); ask {
-			w.probes = append(w.probes, w.path.launch(w.total, int(w.unasked.Bytes)))
+			w.probes = append(w.probes, w.path.launch(&w.turn, w.total, int(w.unasked.Bytes)))
 		}
 	}
 	var flags byte

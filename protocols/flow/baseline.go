@@ -1,0 +1,112 @@
+package flow
+
+import "time"
+
+const (
+	// minTarget keeps a scheduler's hiccups from looking like a queue.
+	minTarget = 3 * time.Millisecond
+	// maxJitterTarget bounds the queue that an unsteady path is allowed, unless its round trip is longer.
+	maxJitterTarget = 30 * time.Millisecond
+	// baseMemory is how long the shortest round trip is remembered. Beside another
+	// sender's queue it cannot be measured again, and lasts for rivalMemory.
+	baseMemory  = 10 * time.Second
+	rivalMemory = time.Minute
+)
+
+// baseline knows how much of a path's round trip is not a queue of ours.
+type baseline struct {
+	shortest [2]time.Duration // in this half of the memory and the one before
+	most     [2]float64       // bytes of ours that the path held at that round trip, in the same halves
+	rotated  time.Time
+	previous time.Duration
+	jitter   time.Duration // the mean change from one round trip to the next
+	changes  time.Duration // how many that is the mean of
+
+	// foreign is a round trip that shrinking did not cure: a longer route, jitter,
+	// or somebody else's queue. It counts as the base until it is tested again.
+	foreign   time.Duration
+	retestAt  time.Time
+	lastFound time.Duration // the latest such finding
+	// Until rivalUntil, foreign delay is the queue of a sender that waits for loss.
+	// That takes whatever the window frees, so yielding helps no vote.
+	rivalUntil time.Time
+	contested  bool
+}
+
+// base is the round trip without a queue of ours, or 0 before any sample.
+func (b *baseline) base() time.Duration { return max(b.least(), b.foreign) }
+
+func (b *baseline) least() time.Duration { return min(b.shortest[0], b.shortest[1]) }
+
+// tolerance is the delay above base that is no queue on any path.
+func tolerance(base time.Duration) time.Duration { return max(minTarget, base/12) }
+
+// steadyTarget is the queueing delay that a path without jitter is allowed. On a
+// contested one it is so much that the transport's congestion control sets the share.
+func (b *baseline) steadyTarget() time.Duration {
+	if b.contested && b.foreign > 0 {
+		return 2 * b.foreign
+	}
+	return max(tolerance(b.base()), (b.foreign-b.least())/4)
+}
+
+// target is the queueing delay at which the window shrinks. A queue changes
+// slowly, so round trips that jump about are allowed more.
+func (b *baseline) target() time.Duration {
+	return max(b.steadyTarget(), min(8*b.jitter, max(maxJitterTarget, b.least())))
+}
+
+func (b *baseline) remember(now time.Time, rtt time.Duration) {
+	memory := baseMemory
+	if b.contested = now.Before(b.rivalUntil); b.contested {
+		memory = rivalMemory
+	}
+	switch {
+	case b.rotated.IsZero():
+		b.shortest, b.rotated = [2]time.Duration{rtt, rtt}, now
+	case now.Sub(b.rotated) > memory/2:
+		b.shortest, b.most, b.rotated = [2]time.Duration{rtt, b.shortest[0]}, [2]float64{0, b.most[0]}, now
+	default:
+		b.shortest[0] = min(b.shortest[0], rtt)
+	}
+	if b.previous > 0 {
+		// Only falls count, and twice, since a queue that is building has none.
+		b.changes = min(b.changes+1, 64)
+		b.jitter += (2*max(b.previous-rtt, 0) - b.jitter) / b.changes
+	}
+	b.previous = rtt
+	if now.After(b.retestAt) {
+		b.foreign = 0
+	}
+}
+
+// excuse takes rtt for the base. The test is repeated at a round time of day, so that
+// paths which take each other's queue for a stranger's back off together, and see it go.
+func (b *baseline) excuse(now time.Time, rtt time.Duration) {
+	switch {
+	case b.foreign == 0 && (rtt-b.lastFound).Abs() < minTarget/2:
+		b.rivalUntil = time.Time{} // a rival's queue does not stand still
+	case b.contested, b.foreign > 0 && b.roomy():
+		b.rivalUntil = now.Add(rivalMemory)
+	}
+	b.foreign, b.lastFound, b.retestAt = rtt, rtt, now.Add(baseMemory*5/4).Truncate(baseMemory)
+}
+
+// roomy rules out one of many small windows, which can keep a queue that none of them can shrink.
+func (b *baseline) roomy() bool { return max(b.most[0], b.most[1]) > 8*minWindow }
+
+// filled takes the bytes that the path held when a queue began. Over foreign delay,
+// a loss of much of that shows a rival: jitter and a longer route take nothing.
+func (b *baseline) filled(now time.Time, held float64) {
+	if b.foreign > 0 && b.roomy() && held < 0.7*max(b.most[0], b.most[1]) {
+		b.rivalUntil = now.Add(rivalMemory)
+	}
+	b.most[0] = max(b.most[0], held)
+}
+
+// endRound takes the longest round trip of a round that used the window.
+func (b *baseline) endRound(longest time.Duration) {
+	if b.foreign = min(b.foreign, longest); longest-b.least() <= tolerance(b.least()) {
+		b.foreign = 0
+	}
+}

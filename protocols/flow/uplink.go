@@ -1,0 +1,127 @@
+package flow
+
+import "time"
+
+const (
+	// span is the time over which an uplink's rate and queue are measured.
+	span     = 5 * slotTime
+	slotTime = 10 * time.Millisecond
+	// crowd is how many paths must send in a span for it to say something about the uplink.
+	crowd = 4
+	// uplinkTarget is the mean queue, over all bytes, that lowers the rate.
+	uplinkTarget = 4 * time.Millisecond
+	// leastRate is the part of the peak below which a queue cannot be the uplink's.
+	leastRate = 0.7
+	// rateMemory is how long a rate lasts that nothing has come near.
+	rateMemory = time.Minute
+)
+
+// uplink holds a node's paths together to the rate that they were seen to share.
+// A broadcast is over in a few round trips, too few for each window to find its part,
+// but all its receipts together give the rate at once. It has no clock of its own.
+type uplink struct {
+	rate      float64   // bytes a second; 0 is no limit
+	full      float64   // the peak when a queue was last seen
+	peak      float64   // the most that has left in a span
+	next      time.Time // when the rate allows another frame
+	cutAt     time.Time
+	lastQueue time.Duration // at that cut, until a span has had none
+	usedAt    time.Time
+
+	// slots counts bytes by when they left, since receipts come back over paths of any length.
+	slots [64]struct{ number, bytes int64 }
+
+	// The receipts of the current span.
+	number int
+	began  time.Time
+	paths  int
+	bytes  float64
+	queued float64 // each byte's wait, in seconds
+}
+
+// reserve returns when a frame of n bytes may leave.
+func (u *uplink) reserve(now time.Time, n int) time.Time {
+	if now.Sub(u.usedAt) > rateMemory {
+		u.forget(now)
+	}
+	if u.rate == 0 {
+		return now
+	}
+	if oldest := now.Add(-paceSlack); u.next.Before(oldest) {
+		u.next = oldest
+	}
+	at := u.next
+	u.next = at.Add(time.Duration(float64(n) / u.rate * float64(time.Second)))
+	return at
+}
+
+func (u *uplink) forget(now time.Time) {
+	u.rate, u.peak, u.lastQueue, u.usedAt = 0, 0, 0, now
+}
+
+// observe takes a receipt for bytes that left at sent and waited for queue.
+// seen is its path's note of the last span that it took part in.
+func (u *uplink) observe(now, sent time.Time, queue time.Duration, bytes int, seen *int) {
+	u.count(sent.Add(queue), bytes)
+	if now.Sub(u.began) > span {
+		u.endSpan(now)
+	}
+	if sent.Before(u.cutAt) {
+		return
+	}
+	if *seen != u.number {
+		*seen = u.number
+		u.paths++
+	}
+	u.bytes += float64(bytes)
+	u.queued += float64(bytes) * min(queue, span).Seconds()
+}
+
+func (u *uplink) count(left time.Time, bytes int) {
+	number := max(left.UnixNano()/int64(slotTime), 0)
+	slot := &u.slots[number%int64(len(u.slots))]
+	if slot.number < number {
+		slot.number, slot.bytes = number, 0
+	}
+	if slot.number == number {
+		slot.bytes += int64(bytes)
+	}
+	var sum int64
+	for n := max(number-int64(span/slotTime)+1, 0); n <= number; n++ {
+		if slot := u.slots[n%int64(len(u.slots))]; slot.number == n {
+			sum += slot.bytes
+		}
+	}
+	u.peak = max(u.peak, float64(sum)/span.Seconds())
+}
+
+func (u *uplink) endSpan(now time.Time) {
+	queue := time.Duration(u.queued / max(u.bytes, 1) * float64(time.Second))
+	busy := u.bytes >= 0.7*span.Seconds()*min(u.peak, u.limit())
+	switch {
+	case !busy:
+	case queue > uplinkTarget && u.paths >= crowd:
+		// A queue that is falling is left from before the last cut.
+		if u.lastQueue <= uplinkTarget || 4*queue > 3*u.lastQueue {
+			u.rate = undershoot * min(u.peak, u.limit())
+		}
+		u.full, u.cutAt, u.usedAt, u.lastQueue = u.peak, now, now, queue
+		u.next = now.Add(max(u.next.Sub(now), 0) + queue) // the pause empties it
+		if u.rate < leastRate*u.peak {
+			u.forget(now)
+		}
+	case u.rate > 0:
+		u.rate *= 1 + min(0.01+hurry(min(u.rate, u.peak), u.full), 0.5)
+		if u.usedAt, u.lastQueue = now, 0; u.rate > 2*u.peak {
+			u.rate = 0
+		}
+	}
+	u.number, u.began, u.paths, u.bytes, u.queued = u.number+1, now, 0, 0, 0
+}
+
+func (u *uplink) limit() float64 {
+	if u.rate == 0 {
+		return u.peak
+	}
+	return u.rate
+}
