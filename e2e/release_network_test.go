@@ -139,6 +139,14 @@ func TestReleasedHomesOpenWhole(t *testing.T) {
 		requireExchange(t, "upgraded", a, b)
 		require.Equal(t, "held\n", a.log("read", "--wait", last, "--start", "1002").ok())
 		require.Equal(t, "2:1003", b.appendLines("next"))
+
+		// The release would not find the new records, so it must leave the log alone.
+		upgraded := read(b)
+		b.kill()
+		b.binary = r.binary
+		b.run("run").fails("upgrade foggara")
+		b.binary = binary
+		require.Equal(t, upgraded.records, read(b.start()).records)
 	})
 }
 

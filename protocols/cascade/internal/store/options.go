@@ -12,7 +12,7 @@ var log = logging.Logger("foggara/cascade")
 // From this format on, most damage in the WAL is told from a torn tail.
 const format = pebble.FormatTableFormatV6
 
-// memTableSize is Pebble's first size, so a memtable never grows. It takes some 2,000 entries.
+// memTableSize is Pebble's first size, so a memtable never grows. It takes some 2,800 entries.
 const memTableSize = 256 << 10
 
 // options suits a database whose keys only ascend. No table overlaps another, so

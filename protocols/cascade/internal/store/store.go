@@ -42,7 +42,7 @@ type Store struct {
 	dir    string
 	shared *Shared
 
-	// writing is held by Append, Truncate and Prune.
+	// writing is held by Append and Truncate, and by Prune until it deletes files.
 	writing *semaphore.Weighted
 	tail    *segment // nil if the next commit must start one
 	// halfPruned is set while the open database may lack batches that the disk still has.
