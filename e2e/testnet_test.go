@@ -214,6 +214,7 @@ repeat = 2
 		require.Equal(t, []string{"30ms", "60ms"}[i/2], cell("links.latency"))
 		require.Regexp(t, "^"+cell("links.latency")[:2]+`(\.\d+)?$`, cell("p50Ms"))
 	}
-	require.Regexp(t, `links.latency = 60ms +urgent +p50Ms +60\.\d ms +60\.\d ms +1\.00`, run(t, "testnet", "compare", out, out).ok())
+	require.Regexp(t, `links.latency = 60ms +urgent +p50Ms +60\.\d ms +60\.\d ms +1\.00`, run(t, "testnet", "compare", out, out, "--page", filepath.Join(out, "compare.html")).ok())
+	require.FileExists(t, filepath.Join(out, "compare.html"))
 	run(t, "testnet", "compare", out, file).fails("is not the result.json")
 }

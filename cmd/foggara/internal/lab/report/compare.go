@@ -70,6 +70,17 @@ type Difference struct {
 	Ratio *float64 `json:"ratio,omitempty"`
 }
 
+// Name is the title of the comparison's page.
+func (c *Comparison) Name() string { return c.A.Name + " and " + c.B.Name }
+
+// RatioText writes the ratio, or a dash if there is none.
+func (d Difference) RatioText() string {
+	if d.Ratio == nil {
+		return "-"
+	}
+	return fmt.Sprintf("%.2f", *d.Ratio)
+}
+
 // Compare matches the points that agree on the keys which both results vary.
 func Compare(a, b *Sweep) *Comparison {
 	c := &Comparison{A: a.About, B: b.About, Keys: slices.Clone(a.Keys), Rows: []Difference{}, Warnings: []string{}}

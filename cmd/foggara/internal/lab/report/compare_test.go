@@ -27,6 +27,15 @@ func TestARunIsComparedWithEachPointOfASweep(t *testing.T) {
 	require.Equal(t, "validators = 10", Label([]string{"validators"}, rows[1].Values))
 	require.InDelta(t, 20.0/30, *rows[1].Ratio, 1e-9)
 
+	c.A.Name = "<script>"
+	page := filepath.Join(single, "compare.html")
+	require.NoError(t, WriteComparison(page, c))
+	html, err := os.ReadFile(page)
+	require.NoError(t, err)
+	require.Contains(t, string(html), "<td>0.67</td>")
+	require.Contains(t, string(html), c.Warnings[0])
+	require.NotContains(t, string(html), "<script>")
+
 	// A point that one side lacks is still listed.
 	fewer := sampleSweep()
 	fewer.Points = fewer.Points[:2]

@@ -52,21 +52,36 @@ func write(dir, page string, result any, s *Sweep) error {
 	if err != nil {
 		return err
 	}
-	pages, err := template.New("").Funcs(helpers).ParseFS(assets, "assets/*.html")
+	html, err := fillPage(page, result)
 	if err != nil {
-		return err
-	}
-	var html bytes.Buffer
-	if err := pages.ExecuteTemplate(&html, page, result); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	for name, content := range map[string][]byte{ResultFile: append(data, '\n'), TableFile: s.table(), PageFile: html.Bytes()} {
+	for name, content := range map[string][]byte{ResultFile: append(data, '\n'), TableFile: s.table(), PageFile: html} {
 		if err := atomicfile.Write(filepath.Join(dir, name), content, 0o644); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// WriteComparison saves a comparison as one page, replacing an earlier one.
+func WriteComparison(path string, c *Comparison) error {
+	html, err := fillPage("compare.html", c)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, html, 0o644)
+}
+
+func fillPage(page string, data any) ([]byte, error) {
+	pages, err := template.New("").Funcs(helpers).ParseFS(assets, "assets/*.html")
+	if err != nil {
+		return nil, err
+	}
+	var html bytes.Buffer
+	err = pages.ExecuteTemplate(&html, page, data)
+	return html.Bytes(), err
 }
