@@ -6,9 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/internal/virtual"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/peerstore"
 	"github.com/foggara/foggara/testnet"
@@ -39,14 +37,7 @@ const (
 	settleLimit = 2 * time.Minute
 )
 
-// TestMain trades memory for CPU. A simulation runs one packet at a time, so a second processor only adds wake-ups.
-func TestMain(m *testing.M) {
-	debug.SetGCPercent(400)
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(1)
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { virtual.RunTests(m) }
 
 func TestSoak(t *testing.T) { eachSeed(t, 1, run) }
 

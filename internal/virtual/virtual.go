@@ -1,9 +1,11 @@
-// Package virtual lets a program that is not a test run in virtual time.
+// Package virtual lets a program that is not a test run in virtual time, and a test do so cheaply.
 package virtual
 
 import (
 	"flag"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"testing"
 	"testing/synctest"
 )
@@ -20,4 +22,14 @@ func Main(run func()) {
 		})
 	}
 	testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{{Name: "virtual", F: test}}, nil, nil)
+}
+
+// RunTests is the TestMain of a package whose tests simulate networks. It trades memory for
+// CPU, and since a simulation runs one packet at a time, a second processor only adds wake-ups.
+func RunTests(m *testing.M) {
+	debug.SetGCPercent(400)
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+	m.Run()
 }

@@ -11,7 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/report"
+	"github.com/foggara/foggara/internal/virtual"
 )
+
+func TestMain(m *testing.M) { virtual.RunTests(m) }
 
 // simulate runs a scenario in virtual time.
 func simulate(t *testing.T, s *Scenario) (result *report.Result) {
@@ -42,15 +45,21 @@ func parse(t *testing.T, file string) *Scenario {
 }
 
 func TestExamplesPass(t *testing.T) {
+	// The costly ones run with fewer repeats of the same thing.
+	smaller := map[string]Axis{"silent.toml": {"duration", []any{"3s"}}, "relay.toml": {"followers", []any{18}}}
 	for _, path := range examples(t) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			e, err := Load(path)
 			require.NoError(t, err)
-			s := e.first
-			require.Less(t, s.duration, 45*time.Second)
-			if testing.Short() && filepath.Base(path) != "partition.toml" {
+			require.Less(t, e.first.duration, 45*time.Second)
+			if testing.Short() && filepath.Base(path) != "growth.toml" {
 				t.Skip("one example stands in for the others")
 			}
+			if axis, ok := smaller[filepath.Base(path)]; ok {
+				e.Axes = append(e.Axes, axis)
+			}
+			s, err := e.At(e.Points()[0])
+			require.NoError(t, err)
 			result := simulate(t, s)
 			t.Logf("%+v", result.Expectations)
 			require.True(t, result.Passed, "%+v", result.Events)
@@ -81,18 +90,19 @@ event = [{ at = "3950ms", do = "link", from = ["v0"], latency = "120ms" }]
 }
 
 func TestMeasuredBandwidthIsTheConfiguredOne(t *testing.T) {
-	const bits = 8 * (4 << 20)
+	const bits = 8 * (1 << 20)
 	result := simulate(t, parse(t, `
 validators = 2
 duration = "20s"
-links = { latency = "2ms", bandwidth = "20Mbit" }
-workload = [{ kind = "proposals", from = ["v0"], every = "10s", size = "4MiB" }]
-event = [{ at = "9s", do = "link", from = ["v1"], bandwidth = "5Mbit" }]
+links = { latency = "2ms", bandwidth = "5Mbit" }
+dht = false
+workload = [{ kind = "proposals", from = ["v0"], every = "10s", size = "1MiB" }]
+event = [{ at = "9s", do = "link", from = ["v1"], bandwidth = "2Mbit" }]
 `))
 	transfers := result.Latency[0].Windows
 	require.Len(t, transfers, 2)
-	require.InEpsilon(t, 20e6, bits/(transfers[0].P50Ms/1e3), 0.1)
-	require.InEpsilon(t, 5e6, bits/(transfers[1].P50Ms/1e3), 0.1)
+	require.InEpsilon(t, 5e6, bits/(transfers[0].P50Ms/1e3), 0.1)
+	require.InEpsilon(t, 2e6, bits/(transfers[1].P50Ms/1e3), 0.1)
 	require.InEpsilon(t, 2*bits/8, result.Nodes[0].SentBytes, 0.1)
 }
 
@@ -110,8 +120,9 @@ func TestRunWaitsForSlowDeliveries(t *testing.T) {
 	result := simulate(t, parse(t, `
 validators = 4
 duration = "3s"
-links = { latency = "10ms", bandwidth = "500kbit" }
-workload = [{ kind = "proposals", from = ["v0"], every = "1s", size = "256KiB" }]
+links = { latency = "10ms", bandwidth = "250kbit" }
+dht = false
+workload = [{ kind = "proposals", from = ["v0"], every = "1s", size = "128KiB" }]
 `))
 	require.Equal(t, 9, result.Latency[0].Deliveries)
 	require.Zero(t, result.Reach[0].Missing)
@@ -124,7 +135,8 @@ validators = 2
 duration = "1s"
 workload = [{ kind = "proposals", from = ["v0"], every = "10ms", size = "64KiB" }]
 event = [{ at = "0s", do = "link", from = ["v0"], bandwidth = "50kbit" }]
-settings.messages.timeout = "1h"
+dht = false
+settings.messages = { timeout = "1h", heartbeat = "30s" }
 `))
 	require.False(t, result.Passed)
 	require.Contains(t, result.Expectations[0].Observed, "still on their way")
@@ -135,13 +147,14 @@ func TestGossipsubCarriesAWorkloadAndUploadIsCountedByProtocol(t *testing.T) {
 	result := simulate(t, parse(t, `
 validators = 4
 duration = "2s"
+dht = false
 links = { latency = "10ms" }
-workload = [{ kind = "proposals", from = ["v0"], every = "1s", size = "2MiB", via = "gossipsub" }, { kind = "votes", every = "1s", size = 1000 }]
+workload = [{ kind = "proposals", from = ["v0"], every = "2s", size = "1100KiB", via = "gossipsub" }, { kind = "votes", every = "1s", size = 1000 }]
 `))
 	require.Equal(t, []string{"urgent", "gossipsub"}, []string{result.Reach[0].Channel, result.Reach[1].Channel})
-	require.Equal(t, 6, result.Latency[1].Deliveries)
+	require.Equal(t, 3, result.Latency[1].Deliveries)
 	upload := result.Nodes[0].Upload
-	require.InEpsilon(t, 6*2<<20, upload["gossipsub"], 0.01)
+	require.InEpsilon(t, 3*1100<<10, upload["gossipsub"], 0.01)
 	require.InEpsilon(t, 6*1000, upload["lane"], 0.2)
 }
 
@@ -177,6 +190,7 @@ func TestFaultyNodes(t *testing.T) {
 		result := simulate(t, parse(t, `
 validators = 4
 duration = "3s"
+dht = false
 links = { latency = "10ms" }
 workload = [{ kind = "votes", every = "1s" }, { kind = "votes", every = "1s", via = "gossipsub" }, { kind = "log", every = "1s", size = 500 }, { kind = "heads", every = "1s" }]
 expect = [{ that = "reachable", after = "2s", within = "1s" }, { that = "log-converged", within = "2s" }]
@@ -210,9 +224,9 @@ faulty = [{ `+fault+` }]
 		}
 	})
 	t.Run("flood", func(t *testing.T) {
-		reach, result := run(t, `nodes = ["v3"], does = "flood", every = "50ms", stop = "2s"`)
+		reach, result := run(t, `nodes = ["v3"], does = "flood", every = "50ms", stop = "1s"`)
 		require.Zero(t, reach["urgent"].Missing)
-		require.InEpsilon(t, 39*2*3*16<<10, result.Nodes[3].Upload["lane"], 0.1)
+		require.InEpsilon(t, 19*2*3*16<<10, result.Nodes[3].Upload["lane"], 0.1)
 	})
 	t.Run("equivocate", func(t *testing.T) {
 		reach, result := run(t, `nodes = ["v0"], does = "equivocate"`)
