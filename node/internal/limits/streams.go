@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -59,21 +60,30 @@ func (m *Manager) OpenStream(p peer.ID, dir network.Direction) (network.StreamMa
 type stream struct {
 	network.StreamManagementScope
 	limits *Manager
-	use    use // under the lock of the counts
+
+	// Under the lock of the counts.
+	use  use
+	done bool
 }
 
 func (s *stream) SetProtocol(id protocol.ID) error {
 	counts := &s.limits.streams
 	counts.mu.Lock()
 	defer counts.mu.Unlock()
+	if s.done || s.use.protocol != "" {
+		return errors.New("the stream has ended, or has a protocol already")
+	}
 	use := use{s.use.peer, s.use.dir, id}
 	if limit := streamLimit(id, s.limits.Trusted(use.peer)); counts.open[use] >= limit {
 		s.limits.refusedStreams.Add(1)
 		return fmt.Errorf("%d streams of %s are open with this peer: %w", limit, id, network.ErrResourceLimitExceeded)
 	}
-	// This fails on a stream that is done, or that has a protocol.
-	if err := s.StreamManagementScope.SetProtocol(id); err != nil {
-		return err
+	// libp2p would keep a scope for each peer and protocol. It limits nothing here, and
+	// is needed only by a stream that names a service, which none of Foggara's does.
+	if !strings.HasPrefix(string(id), "/foggara/") {
+		if err := s.StreamManagementScope.SetProtocol(id); err != nil {
+			return err
+		}
 	}
 	s.use = use
 	counts.open[use]++
@@ -88,5 +98,5 @@ func (s *stream) Done() {
 	if counts.open[s.use]--; counts.open[s.use] <= 0 {
 		delete(counts.open, s.use)
 	}
-	s.use.protocol = ""
+	s.use.protocol, s.done = "", true
 }

@@ -31,8 +31,10 @@ func TestEachProtocolHasItsOwnStreams(t *testing.T) {
 	m.SetTrusted([]peer.AddrInfo{{ID: id}}, 1)
 	require.Equal(t, TrustedStreams-StrangerStreams, open("/app"))
 	for _, s := range held {
+		require.Error(t, s.SetProtocol("/foggara/other"))
 		s.Done()
 		s.Done()
+		require.Error(t, s.SetProtocol("/foggara/other"))
 	}
 	require.Empty(t, m.streams.open)
 }
