@@ -33,7 +33,7 @@ func TestMeshFormsInAnyStartOrder(t *testing.T) {
 		gap   time.Duration
 	}{
 		{[]int{seed, 0, 1, 2, 3}, time.Second},
-		{[]int{0, 1, 2, 3, seed}, 2 * time.Minute},
+		{[]int{0, 1, 2, 3, seed}, hosttest.Scaled(2*time.Minute, 10*time.Second)},
 		{[]int{3, 1, seed, 0, 2}, 7 * time.Second},
 		{rand.New(rand.NewPCG(1, 2)).Perm(5), 0},
 	} {
@@ -48,7 +48,7 @@ func TestMeshFormsInAnyStartOrder(t *testing.T) {
 				}
 				awaitMesh(t, 10*time.Second, nodes[:seed]...)
 				w.crash(nodes[seed])
-				time.Sleep(time.Minute)
+				time.Sleep(hosttest.Scaled(time.Minute, 10*time.Second))
 				vote(t, nodes[0], nodes[3])
 				vote(t, nodes[2], nodes[1])
 			})
@@ -80,6 +80,9 @@ func TestRestartNeedsNoBootstrapPeer(t *testing.T) {
 }
 
 func TestHalvesWithoutABootstrapPeerMeetAgain(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs ten nodes for minutes, and TestRestartNeedsNoBootstrapPeer has the same goroutines")
+	}
 	simulate(t, 0, func(t *testing.T, w *world) {
 		seed := w.machine(10)
 		w.bootstrapFrom(seed)
@@ -190,7 +193,7 @@ func TestFollowersGetALogFromOneAddress(t *testing.T) {
 		require.NoError(t, err)
 
 		var followed []*cascade.Log
-		for i := range 6 {
+		for i := range hosttest.Scaled(6, 3) {
 			cfg := w.machine(2 + i)
 			cfg.Network, cfg.Join, cfg.SkipLogs = nil, entry.Addrs()[0], []string{"traces"}
 			logs := start(t, cfg).Logs().Logs()

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/dial"
+	"github.com/foggara/foggara/internal/hosttest"
 	"github.com/foggara/foggara/internal/simlink"
 	"github.com/foggara/foggara/protocols/membership"
 )
@@ -126,7 +127,7 @@ func TestAValidatorThatListensNowhereDialsNoStranger(t *testing.T) {
 			_, err := n.Heads().Join("dag")
 			require.NoError(t, err)
 		}
-		time.Sleep(5 * time.Minute)
+		time.Sleep(hosttest.Scaled(5*time.Minute, 40*time.Second))
 		vote(t, nodes[3], nodes[4])
 		require.ElementsMatch(t, slices.Concat(seed.Listen, other.Listen), dialled.list())
 	})

@@ -75,6 +75,9 @@ func TestEveryFileIsRecoveredOrRefusedByName(t *testing.T) {
 			if file.dir && fault == "a directory" || file.name == dataName && fault == "missing" {
 				continue // how an operator starts afresh
 			}
+			if testing.Short() && fault != "missing" {
+				continue // the rest are mostly refused before any goroutine starts
+			}
 			t.Run(file.name+" "+fault, func(t *testing.T) {
 				dir := t.TempDir()
 				require.NoError(t, os.CopyFS(dir, os.DirFS(full)))

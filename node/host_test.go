@@ -64,7 +64,7 @@ func (w *world) member(cfg Config) *membership.Service {
 func TestStrangersCrowdOutNoValidator(t *testing.T) {
 	validators, strangers, room := 20, 300, DefaultMaxPeers
 	if testing.Short() {
-		validators, strangers, room = 10, 40, 16
+		validators, strangers, room = 4, 20, 8
 	}
 	simulate(t, validators, func(t *testing.T, w *world) {
 		shared := simlink.Addr(0)
@@ -187,10 +187,11 @@ func TestMisbehavingPeerCostsLittle(t *testing.T) {
 			}
 		}},
 	}
+	roles := []bool{false, true}
 	if testing.Short() {
-		misdeeds = slices.Delete(misdeeds, 2, 4)
+		roles = roles[:1]
 	}
-	for _, validator := range []bool{false, true} {
+	for _, validator := range roles {
 		t.Run("validator="+strconv.FormatBool(validator), func(t *testing.T) {
 			simulate(t, 3, func(t *testing.T, w *world) {
 				configs := []Config{w.validator(0), w.validator(1), w.machine(2)}
@@ -208,10 +209,14 @@ func TestMisbehavingPeerCostsLittle(t *testing.T) {
 
 				protocols := n.Host().Mux().Protocols()
 				require.GreaterOrEqual(t, len(protocols), 10)
-				for _, id := range slices.DeleteFunc(protocols, func(id protocol.ID) bool { return !worthTrying(id) }) {
+				for i, id := range slices.DeleteFunc(protocols, func(id protocol.ID) bool { return !worthTrying(id) }) {
 					share := share
 					if strings.HasPrefix(string(id), "/foggara/log/") {
 						share = limits.TrustedStreams
+					}
+					misdeeds := misdeeds
+					if testing.Short() {
+						misdeeds = misdeeds[i%len(misdeeds):][:1]
 					}
 					for _, misdeed := range misdeeds {
 						require.NoError(t, rogue.Connect(t.Context(), n.Addrs()[0]))

@@ -74,7 +74,7 @@ func TestAStrangerFollowsEveryLogOfTheNetworkAndStillHearsHeads(t *testing.T) {
 	simulate(t, 0, func(t *testing.T, w *world) {
 		feeder := w.machine(0)
 		w.bootstrapFrom(feeder)
-		for i := range maxNetworkLogs {
+		for i := range hosttest.Scaled(maxNetworkLogs, 10) {
 			w.network.Logs = append(w.network.Logs, cascade.LogConfig{Name: fmt.Sprint("log", i), Writers: []peer.ID{idOf(t, feeder)}})
 		}
 		writer, follower := start(t, feeder), start(t, w.machine(1))
@@ -95,10 +95,7 @@ func TestAStrangerFollowsEveryLogOfTheNetworkAndStillHearsHeads(t *testing.T) {
 }
 
 func TestAStrangerFollowsManyLogsFromOneFeederAndStillHearsHeads(t *testing.T) {
-	logs := 255 // with the topic below, all that a node may join
-	if testing.Short() {
-		logs = 100
-	}
+	logs := hosttest.Scaled(255, 30) // with the topic below, all that a node may join
 	simulate(t, 1, func(t *testing.T, w *world) {
 		// Leaving so many topics can fill gossipsub's queue, and it tries again within a second.
 		t.Cleanup(func() { time.Sleep(time.Second) })

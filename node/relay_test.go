@@ -78,7 +78,7 @@ func TestEverythingWorksBetweenHiddenValidators(t *testing.T) {
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		block := []byte(strings.Repeat("block", 400_000))
+		block := []byte(strings.Repeat("block", hosttest.Scaled(400_000, 40_000)))
 		got := make(chan []byte, 1)
 		go func() { m, _ := b.Coded().Receive(ctx); got <- m.Payload }()
 		_, err := a.Coded().Broadcast(ctx, block)
@@ -137,7 +137,7 @@ func TestPeeringsMoveWhenASentryHangs(t *testing.T) {
 		sentries := startAll(t, slices.Concat(w.hide(&first, 10, 11), w.hide(&second, 12, 13))...)
 		nodes := startAll(t, open, first, second)
 		awaitMesh(t, 10*time.Second, nodes...)
-		for round := range 4 {
+		for _, round := range hosttest.Scaled([]int{0, 1, 2, 3}, []int{3}) {
 			time.Sleep(time.Duration(10_000+round*270) * time.Millisecond)
 			// The one that a peering runs through, and in the last rounds at both ends at once.
 			used := []peer.ID{relayOf(t, nodes[1], nodes[2*(round%2)]), relayOf(t, nodes[2], nodes[1])}[:1+round/2]

@@ -60,6 +60,14 @@ func Connect(t testing.TB, a, b host.Host) {
 	require.NoError(t, a.Connect(t.Context(), peer.AddrInfo{ID: b.ID(), Addrs: b.Addrs()}))
 }
 
+// Scaled returns the size for a full run, or the one for -short.
+func Scaled[T any](full, short T) T {
+	if testing.Short() {
+		return short
+	}
+	return full
+}
+
 // Eventually fails the test unless done holds within limit, on the real clock
 // or in a synctest bubble. It calls done on the test's own goroutine.
 func Eventually(t testing.TB, limit time.Duration, what string, done func() bool) {

@@ -127,6 +127,9 @@ func TestBadSetsAreRefusedWithTheirCause(t *testing.T) {
 		{"[[validators]]\nkey = \"\n", setfile.ErrFormat, "line 2"},
 		{strings.Repeat("\n", setfile.MaxSize+1), setfile.ErrFormat, "larger"},
 	} {
+		if testing.Short() && len(c.file) > 1<<20 {
+			continue
+		}
 		_, err := setfile.Parse([]byte(c.file), "")
 		require.ErrorIs(t, err, c.is, "%.300s", c.file)
 		require.ErrorContains(t, err, c.says)

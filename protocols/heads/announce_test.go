@@ -80,7 +80,7 @@ func TestTwoInstancesOfOneKeyKeepToTheRate(t *testing.T) {
 
 func TestBurstEndsOnTheLastAndDiesDown(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
-		nodes, meter := c.metered(10, nodeConfig{ServiceConfig: ServiceConfig{SeenIDs: 16}})
+		nodes, meter := c.metered(hosttest.Scaled(10, 5), nodeConfig{ServiceConfig: ServiceConfig{SeenIDs: 16}})
 		ring(nodes, 1, 3)
 		time.Sleep(meshTime)
 		before := meter.during(30 * time.Second)
@@ -96,9 +96,9 @@ func TestBurstEndsOnTheLastAndDiesDown(t *testing.T) {
 		require.InDelta(t, 51, nodes[0].Stats().Timestamp-first, 1, "the first, ten a second for 5 s, and perhaps the last")
 
 		time.Sleep(5 * time.Second)
-		settled := nodes[5].Stats()
+		settled := nodes[len(nodes)/2].Stats()
 		require.Equal(t, 16, settled.SeenIDs)
 		require.InEpsilon(t, before.bytes, meter.during(30*time.Second).bytes, 0.2)
-		require.Equal(t, settled, nodes[5].Stats())
+		require.Equal(t, settled, nodes[len(nodes)/2].Stats())
 	})
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
+
+	"github.com/foggara/foggara/internal/hosttest"
 )
 
 func newCore(cfg Config, peers ...peer.ID) *Broadcaster {
@@ -243,7 +245,7 @@ func TestBytesAndEventsAreBounded(t *testing.T) {
 // Whatever the order, repeats and bounds: a protected origin only moves
 // forward and ends on its greatest announcement, and the bounds hold.
 func TestPropertyOrderOfArrivalDoesNotMatter(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(hosttest.Scaled(100, 10)) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		cfg := Config{SeenIDs: 1 + rng.IntN(40), MaxOrigins: 3 + rng.IntN(6), Protected: func(p peer.ID) bool { return p < "3" }}
 		b := newCore(cfg, "x", "y")

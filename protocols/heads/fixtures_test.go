@@ -48,13 +48,6 @@ func encode(t testing.TB, a Announcement) []byte {
 	return data
 }
 
-func scaled(full, short int) int {
-	if testing.Short() {
-		return short
-	}
-	return full
-}
-
 // cluster is a set of nodes on simulated links, 20 ms apart.
 type cluster struct {
 	t     testing.TB

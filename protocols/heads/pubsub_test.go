@@ -82,7 +82,7 @@ func TestSparseMeshHearsAnAnnouncementOnce(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, c *cluster) {
-				nodes := c.addMany(scaled(50, 20), tc.cfg)
+				nodes := c.addMany(hosttest.Scaled(50, 10), tc.cfg)
 				ring(nodes, 1, 7)
 				var records []func() []Announcement
 				for _, n := range nodes {
@@ -185,8 +185,11 @@ func measureCost(c *cluster, size, dials, rounds int) (rest, announcement cost) 
 }
 
 func TestCostPerNodeStaysFlat(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs large networks, and only counts")
+	}
 	var rest, announcement [2]cost
-	for i, size := range []int{10, scaled(60, 25)} {
+	for i, size := range []int{10, 60} {
 		simulate(t, func(t *testing.T, c *cluster) {
 			rest[i], announcement[i] = measureCost(c, size, 6, 3)
 			t.Logf("%d nodes: %+v a second at rest, %+v an announcement", size, rest[i], announcement[i])

@@ -93,7 +93,7 @@ func ips(nodes []*node) []netip.Addr {
 
 func TestHealedPartitionMergesWithoutANewAnnouncement(t *testing.T) {
 	// Connections outlive the short one, but not the long one.
-	for _, length := range []time.Duration{12 * time.Second, 5 * time.Minute} {
+	for _, length := range []time.Duration{12 * time.Second, time.Duration(hosttest.Scaled(5, 1)) * time.Minute} {
 		t.Run(length.String(), func(t *testing.T) {
 			simulate(t, func(t *testing.T, c *cluster) {
 				nodes := c.line(8, nodeConfig{})

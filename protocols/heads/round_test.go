@@ -60,7 +60,7 @@ const roundTime = 3750*time.Millisecond + 2*time.Second
 
 func TestIdleTopicsShareAStream(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
-		count := scaled(maxDigests+10, 10)
+		count := hosttest.Scaled(maxDigests+10, 10)
 		_, b, ofA, ofB := pairOn(c, count)
 		exchanges, comparisons := b.countStreams(repairProtocol, b.service.handler()), b.countStreams(digestsProtocol, b.service.digestsHandler())
 		time.Sleep(9 * time.Second)
@@ -87,7 +87,7 @@ func TestEveryTopicIsRepairedWithAPeerThatComparesNone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, c *cluster) {
-				a, b, ofA, ofB := pairOn(c, scaled(maxInboundPerPeer+10, 4))
+				a, b, ofA, ofB := pairOn(c, hosttest.Scaled(maxInboundPerPeer+10, 4))
 				for _, n := range []*node{a, b} {
 					if n.host.RemoveStreamHandler(digestsProtocol); handler != nil {
 						n.host.SetStreamHandler(digestsProtocol, handler)

@@ -128,7 +128,7 @@ func TestFloodOfOriginsIsBoundedAndSparesTheProtected(t *testing.T) {
 		_, err := stalled.Next(t.Context())
 		require.NoError(t, err)
 
-		for round := range scaled(16, 6) {
+		for round := range hosttest.Scaled(16, 3) {
 			var batch [][]byte
 			for range maxPushes {
 				batch = append(batch, encode(t, signed(t, hosttest.NodeKey(t), 1<<60, "flood")))

@@ -47,6 +47,9 @@ func floods(message protoreflect.MessageDescriptor, size int) (wire, json [][]by
 }
 
 func TestNoListOfAnyRequestIsDecodedWithoutBound(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it decodes megabytes, on one goroutine")
+	}
 	lists := 0
 	protoregistry.GlobalTypes.RangeMessages(func(kind protoreflect.MessageType) bool {
 		name := string(kind.Descriptor().FullName())
@@ -71,6 +74,9 @@ func TestNoListOfAnyRequestIsDecodedWithoutBound(t *testing.T) {
 }
 
 func TestTheLargestRequestsPassAndLongTextsDoNot(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it decodes megabytes, on one goroutine")
+	}
 	full := &foggarav1.BroadcastRequest{}
 	for range maxRequestItems {
 		full.Messages = append(full.Messages, &foggarav1.OutgoingMessage{Payload: []byte("x"), To: []string{`{,"\`, "b"}})

@@ -29,6 +29,9 @@ func TestCodedMessagesOverJSON(t *testing.T) {
 	require.JSONEq(t, fmt.Sprintf(`{"message":{"from":%q,"fromName":"a","payload":"aGk=","dropped":0}}`, a.key), call(b, http.StatusOK, "Receive", `{}`))
 	require.JSONEq(t, `{"maxPayload":16777216,"inboxMessages":0,"dropped":"0"}`, call(b, http.StatusOK, "Status", `{}`))
 
+	if testing.Short() {
+		return // the rest is 21 MiB of JSON
+	}
 	tooLarge := base64.StdEncoding.EncodeToString(make([]byte, 16<<20+1))
 	require.Contains(t, call(a, http.StatusBadRequest, "Broadcast", `{"payload":"`+tooLarge+`"}`), "too large")
 }

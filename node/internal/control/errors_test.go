@@ -22,6 +22,9 @@ func TestErrorsHaveCodes(t *testing.T) {
 		{"LogService/Create", `{"name": ""}`, "invalid_argument"},
 		{"LogService/Wait", `{"name": "blocks", "bookmark": "7"}`, "invalid_argument"},
 	} {
+		if testing.Short() && len(c.body) > 1<<20 {
+			continue
+		}
 		_, answer := s.post(t, "Bearer "+token, c.call, c.body)
 		require.Contains(t, answer, `"code":"`+c.code+`"`, "%s %.60s", c.call, c.body)
 	}
