@@ -16,7 +16,7 @@ const (
 // baseline knows how much of a path's round trip is not a queue of ours.
 type baseline struct {
 	shortest [2]time.Duration // in this half of the memory and the one before
-	most     [2]float64       // bytes of ours that the path held at that round trip, in the same halves
+	most     [2]float64       // the largest window that met a queue, in the same halves
 	rotated  time.Time
 	previous time.Duration
 	jitter   time.Duration // the mean change from one round trip to the next
@@ -31,6 +31,7 @@ type baseline struct {
 	// That takes whatever the window frees, so yielding helps no vote.
 	rivalUntil time.Time
 	contested  bool
+	vain       int // shrinks in a row that did not help, over foreign delay
 }
 
 // base is the round trip without a queue of ours, or 0 before any sample.
@@ -95,13 +96,15 @@ func (b *baseline) excuse(now time.Time, rtt time.Duration) {
 // roomy rules out one of many small windows, which can keep a queue that none of them can shrink.
 func (b *baseline) roomy() bool { return max(b.most[0], b.most[1]) > 8*minWindow }
 
-// filled takes the bytes that the path held when a queue began. Over foreign delay,
-// a loss of much of that shows a rival: jitter and a longer route take nothing.
-func (b *baseline) filled(now time.Time, held float64) {
-	if b.foreign > 0 && b.roomy() && held < 0.7*max(b.most[0], b.most[1]) {
+// shrank takes whether a shrink has taken off a good part of the queue. Over jitter or a
+// longer route it does, and beside a rival it soon does not.
+func (b *baseline) shrank(now time.Time, helped bool) {
+	if b.vain++; helped || b.foreign == 0 {
+		b.vain = 0
+	}
+	if b.vain >= 3 && b.roomy() {
 		b.rivalUntil = now.Add(rivalMemory)
 	}
-	b.most[0] = max(b.most[0], held)
 }
 
 // endRound takes the longest round trip of a round that used the window.

@@ -47,14 +47,15 @@ type window struct {
 	roundUsed  int
 	suspected  time.Time // since when round trips have shown a queue; zero if they do not
 	shrunkAt   time.Time
+	lastQueue  time.Duration // what that shrink answered
 	streak     streak
 }
 
 // streak is shrinks in a row, between which the queue has not gone.
 type streak struct {
-	shrinks     int
-	size, full  float64 // before the first
-	first, last time.Duration
+	shrinks    int
+	size, full float64 // before the first
+	first      time.Duration
 }
 
 // open sizes a window, before its first frame, as one of so many.
@@ -106,7 +107,11 @@ func (w *window) observe(now, sent time.Time, rtt time.Duration, flight, used in
 		// Doubling passes any target within a round, so a wide one costs little, and spares a false stop.
 		target = max(target, 2*minTarget, w.base()/4)
 	}
-	switch queue := steady - w.base(); {
+	queue := steady - w.base()
+	if w.samples == len(w.recent) && w.lastQueue > 0 {
+		w.shrank(now, 4*queue < 3*w.lastQueue)
+	}
+	switch {
 	case queue <= target:
 		w.streak, w.suspected = streak{}, time.Time{}
 		w.grow(used, steady, queue > target/2)
@@ -146,24 +151,28 @@ func (w *window) shrink(now time.Time, rtt time.Duration, flight int) {
 	s, base, size := &w.streak, w.base(), min(w.size, max(float64(flight), w.size/2))
 	if s.shrinks == 0 {
 		*s = streak{size: w.size, full: w.full, first: rtt}
-		// Scaled to the shortest round trip, so that it compares as a rate.
-		w.filled(now, size*float64(w.least())/float64(rtt))
+		w.most[0] = max(w.most[0], size)
+		if w.contested && w.foreign == 0 {
+			// This is the test again, and it should be brief.
+			w.size = min(w.size, float64(flight))
+			s.shrinks, size = gentleShrinks, w.size
+		}
 	}
 	w.shrunkAt, w.suspected, w.samples = now, now, 0
 	// Half the window has at most half the queue, if that is ours.
 	// One that was too small to halve leaves more time for the others behind its uplink.
 	tested := s.shrinks > gentleShrinks && (w.roomy() || s.shrinks > 2*gentleShrinks)
-	if tested && 4*(rtt-base) > 3*(s.last-base) {
+	if tested && 4*(rtt-base) > 3*w.lastQueue {
 		w.yieldNoMore(now, rtt)
 		return
 	}
-	w.full = size * float64(base) / float64(rtt)
+	w.lastQueue, w.full = rtt-base, size*float64(base)/float64(rtt)
 	if s.shrinks < gentleShrinks {
 		w.size = max(undershoot*w.full, w.size/2, minWindow)
 	} else {
 		w.size = max(w.size/2, minWindow)
 	}
-	s.shrinks, s.last = s.shrinks+1, rtt
+	s.shrinks++
 }
 
 // yieldNoMore ends a streak that has not cured its delay, and gives back what it took for that.
@@ -174,5 +183,5 @@ func (w *window) yieldNoMore(now time.Time, rtt time.Duration) {
 	if w.size, w.full = max(s.size*(1-ours), minWindow), s.size; ours < 0.15 && s.full == 0 {
 		w.full = 0
 	}
-	w.streak, w.suspected, w.roundMax = streak{}, time.Time{}, rtt
+	w.streak, w.suspected, w.roundMax, w.lastQueue = streak{}, time.Time{}, rtt, 0
 }
