@@ -5,7 +5,7 @@ package streams
 import (
 	"context"
 	"errors"
-	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -50,7 +50,7 @@ func Open(ctx context.Context, conn network.Conn, id protocol.ID, timeout time.D
 	case hello == nil:
 		err = multistream.SelectProtoOrFail(id, raw)
 	default:
-		s.Stream = negotiating{raw, multistream.NewMSSelect(raw, id)}
+		s.Stream = negotiate(raw, id)
 		err = frame.Write(s, hello)
 	}
 	if err != nil {
@@ -95,10 +95,33 @@ func (s *Stream) End(err error) error {
 // Unsupported reports whether err says that the peer lacks the protocol.
 func Unsupported(err error) bool { return errors.Is(err, multistream.ErrNotSupported[protocol.ID]{}) }
 
+// negotiating steps aside once a Read has brought data, and so the peer's consent.
 type negotiating struct {
 	network.Stream
-	lazy io.ReadWriter
+	lazy atomic.Pointer[multistream.LazyConn]
 }
 
-func (s negotiating) Read(b []byte) (int, error)  { return s.lazy.Read(b) }
-func (s negotiating) Write(b []byte) (int, error) { return s.lazy.Write(b) }
+func negotiate(raw network.Stream, id protocol.ID) *negotiating {
+	s := &negotiating{Stream: raw}
+	s.lazy.Store(new(multistream.NewMSSelect(raw, id)))
+	return s
+}
+
+func (s *negotiating) Read(b []byte) (int, error) {
+	lazy := s.lazy.Load()
+	if lazy == nil {
+		return s.Stream.Read(b)
+	}
+	n, err := (*lazy).Read(b)
+	if n > 0 {
+		s.lazy.Store(nil)
+	}
+	return n, err
+}
+
+func (s *negotiating) Write(b []byte) (int, error) {
+	if lazy := s.lazy.Load(); lazy != nil {
+		return (*lazy).Write(b)
+	}
+	return s.Stream.Write(b)
+}

@@ -9,7 +9,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 
 	"github.com/foggara/foggara/internal/frame"
-	"github.com/foggara/foggara/internal/wait"
 	"github.com/foggara/foggara/protocols/broadcast/internal/pb"
 )
 
@@ -37,9 +36,10 @@ var errSilent = errors.New("it went silent")
 // link can take longer than the timeout. So their arrival counts as life too.
 type heartbeats struct {
 	interval time.Duration
-	hurry    chan struct{} // asks for a heartbeat out of turn
 
 	mu               sync.Mutex
+	timer            *time.Timer // sends the next, so that an idle peering needs no goroutine for that
+	sending, hurried bool
 	sent             uint64
 	sentAt           [8]time.Time
 	heard            uint64
@@ -54,7 +54,7 @@ type heartbeats struct {
 }
 
 func (h *heartbeats) start(own time.Duration, theirMillis uint32) {
-	h.interval, h.hurry = own, make(chan struct{}, 1)
+	h.interval = own
 	if theirMillis > 0 {
 		h.interval = min(own, max(time.Duration(theirMillis)*time.Millisecond, minHeartbeat))
 	}
@@ -72,7 +72,7 @@ func (h *heartbeats) next(received uint64) *pb.Heartbeat {
 	if h.probe {
 		beat.Padding = make([]byte, probePadding)
 	}
-	h.probe, h.duplicate = false, false
+	h.probe, h.duplicate, h.hurried = false, false, false
 	return beat
 }
 
@@ -84,7 +84,7 @@ func (h *heartbeats) hear(beat *pb.Heartbeat) (alive bool, rtt time.Duration) {
 		h.heard, h.heardAt = beat.Seq, time.Now()
 	}
 	if beat.Probe {
-		wait.Signal(h.hurry)
+		h.hurry()
 	}
 	if beat.ReceivedBytes > h.delivered {
 		h.delivered, h.doubted, alive = beat.ReceivedBytes, false, true
@@ -120,26 +120,53 @@ func (h *heartbeats) ask() <-chan struct{} {
 	defer h.mu.Unlock()
 	if h.answered == nil {
 		h.answered, h.probed, h.probe = make(chan struct{}), h.sent+1, true
-		wait.Signal(h.hurry)
+		h.hurry()
 	}
 	return h.answered
 }
 
-func (p *peering) sendHeartbeats() error {
-	ticker := time.NewTicker(p.heartbeats.interval)
-	defer ticker.Stop()
-	p.heartbeats.ask() // for a first round trip time
-	for {
-		select {
-		case <-ticker.C:
-		case <-p.heartbeats.hurry:
-		case <-p.tasks.Context().Done():
-			return ErrClosed
-		}
-		if err := frame.Write(p.control, p.heartbeats.next(p.received())); err != nil {
-			return err
+// hurry asks for a heartbeat out of turn. It needs h.mu.
+func (h *heartbeats) hurry() {
+	if h.hurried = true; h.timer != nil && !h.sending {
+		h.timer.Reset(0)
+	}
+}
+
+// setSending reports whether that is a change. The end of a send sets the time of the next.
+func (h *heartbeats) setSending(sending bool) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.sending == sending {
+		return false
+	}
+	if h.sending = sending; !sending {
+		if h.timer.Reset(h.interval); h.hurried {
+			h.hurry()
 		}
 	}
+	return true
+}
+
+// startHeartbeats sends them until the peering's tasks end.
+func (p *peering) startHeartbeats() (stop func() bool) {
+	h := &p.heartbeats
+	h.ask() // for a first round trip time
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.timer = time.AfterFunc(0, func() {
+		if !p.tasks.Enter() {
+			return
+		}
+		defer p.tasks.Exit()
+		if !h.setSending(true) {
+			return
+		}
+		defer h.setSending(false)
+		if err := frame.Write(p.control, h.next(p.received())); err != nil {
+			p.fail(err)
+		}
+	})
+	return h.timer.Stop
 }
 
 func (p *peering) readHeartbeats() error {
@@ -196,8 +223,8 @@ func (p *peering) reportDuplicate() {
 	r.duplicateAt = time.Now()
 	p.heartbeats.mu.Lock()
 	p.heartbeats.duplicate = true
+	p.heartbeats.hurry()
 	p.heartbeats.mu.Unlock()
-	wait.Signal(p.heartbeats.hurry)
 }
 
 func (s *Service) noteDuplicate() {

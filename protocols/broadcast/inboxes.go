@@ -35,6 +35,7 @@ type mailbox struct {
 	senders map[peerstore.Key]*inbox
 	former  flow.Count // what came from senders that have been forgotten
 	closed  chan struct{}
+	shut    bool // closed is, and this is cheaper to ask
 
 	first, last *inbox // the line of those that have a message
 	ready       chan struct{}
@@ -115,9 +116,10 @@ func (b *inboxes) of(m *mailbox, key peerstore.Key) *inbox {
 func (b *inboxes) close(m *mailbox) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if isClosed(m.closed) {
+	if m.shut {
 		return
 	}
+	m.shut = true
 	close(m.closed)
 	m.listener.stop()
 	for _, in := range m.senders {
@@ -138,6 +140,7 @@ func (b *inboxes) stop() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, m := range b.mailboxes {
+		m.shut = true
 		close(m.closed)
 		m.listener.stop()
 		for _, in := range m.senders {
@@ -210,7 +213,7 @@ func (b *inboxes) take(in *inbox, into *Received, buf []byte) bool {
 		m.push(in)
 	}
 	if waited > 0 {
-		*into = Received{in.from, m.cfg.Lane, payload, peering}
+		into.From, into.Lane, into.Payload, into.Peering = in.from, m.cfg.Lane, payload, peering
 	}
 	return waited > 0
 }

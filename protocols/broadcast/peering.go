@@ -156,18 +156,18 @@ func endReason(err error) string {
 
 // run owns the peering's streams and goroutines.
 func (p *peering) run(answer *pb.Hello) {
-	// Resetting frees a heartbeat that is stuck in a write.
+	// Resetting ends the reading, and frees a heartbeat that is stuck in a write.
 	streams.Bind(p.tasks.Context(), p.control)
 	var err error
 	if answer != nil {
 		err = frame.Write(p.control, answer)
 	}
 	if err == nil {
-		p.tasks.Go(func(context.Context) { p.fail(p.readHeartbeats()) })
+		defer p.startHeartbeats()()
 		for lane := range tally.Lanes {
 			p.tasks.Go(func(ctx context.Context) { p.openStream(ctx, p.carrier.writers[lane].Load()) })
 		}
-		err = p.sendHeartbeats()
+		err = p.readHeartbeats()
 	}
 	p.fail(err)
 

@@ -93,7 +93,7 @@ func (s *source) all(yield func(*Channel) bool) {
 // reservable needs the inboxes' mu.
 func (c *Channel) reservable() error {
 	switch m := c.mailbox; {
-	case isClosed(m.closed):
+	case m.shut:
 		return ErrClosed
 	case m.consumer != nil || m.listener != nil || m.receivers > 0:
 		return c.busy()
@@ -153,8 +153,10 @@ func (c *Consumer) Close() {
 // receive serves a Consumer, or with nil a call that shares its source.
 func (b *inboxes) receive(ctx context.Context, consumer *Consumer, from source, into []Received, buf []byte) (n int, err error) {
 	mailboxes := make([]*mailbox, 0, len(from))
-	for c := range from.all {
-		mailboxes = append(mailboxes, c.mailbox)
+	for _, c := range from {
+		if c != nil {
+			mailboxes = append(mailboxes, c.mailbox)
+		}
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -181,7 +183,7 @@ func (b *inboxes) mayReceive(ctx context.Context, consumer *Consumer, from *sour
 		return ErrClosed
 	}
 	for c := range from.all {
-		if m := c.mailbox; isClosed(m.closed) {
+		if m := c.mailbox; m.shut {
 			return ErrClosed
 		} else if m.consumer != consumer || m.listener != nil {
 			return c.busy()

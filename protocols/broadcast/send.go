@@ -53,7 +53,7 @@ func (c *Channel) Broadcast(ctx context.Context, payload []byte, targets []peers
 	if len(payload) >= minShared && c.s.cfg.Budget != nil {
 		m.shared = flow.Share(m.payload)
 	}
-	return Result(tally.Broadcast(targets, func(key peerstore.Key) error { return c.enqueue(ctx, t, key, m) })), nil
+	return Result(tally.Broadcast(targets, func(key peerstore.Key) error { return c.enqueue(ctx, t, key, &m) })), nil
 }
 
 // Send is Service.SendToValidator on the channel. It never blocks.
@@ -72,7 +72,7 @@ func (c *Channel) send(ctx context.Context, target peerstore.Key, payload []byte
 	if err != nil {
 		return err
 	}
-	return c.enqueue(ctx, t, target, m)
+	return c.enqueue(ctx, t, target, &m)
 }
 
 // Flush waits until the messages that live peerings have accepted for targets,
@@ -130,7 +130,7 @@ func (c *Channel) prepare(ctx context.Context, payload []byte, wait bool) (t *ta
 	return t, outgoing{payload: own, wait: wait}, nil
 }
 
-func (c *Channel) enqueue(ctx context.Context, t *table, key peerstore.Key, m outgoing) error {
+func (c *Channel) enqueue(ctx context.Context, t *table, key peerstore.Key, m *outgoing) error {
 	r := t.remotes[key]
 	if r == nil {
 		if key == t.self.Key {
@@ -151,7 +151,7 @@ func (c *Channel) enqueue(ctx context.Context, t *table, key peerstore.Key, m ou
 	}
 }
 
-func (c *Channel) sendOn(ctx context.Context, p *peering, m outgoing) error {
+func (c *Channel) sendOn(ctx context.Context, p *peering, m *outgoing) error {
 	for {
 		w, err := p.queue(c)
 		switch {

@@ -93,7 +93,7 @@ func (s *Session) send(ctx context.Context, c *Channel, payload []byte, waits bo
 	if err != nil {
 		return err
 	}
-	return c.drops.count(c.sendOn(ctx, s.p, m))
+	return c.drops.count(c.sendOn(ctx, s.p, &m))
 }
 
 // Close ends the peering if it is still live, and drops its unread messages.

@@ -31,7 +31,8 @@ type baseline struct {
 	// That takes whatever the window frees, so yielding helps no vote.
 	rivalUntil time.Time
 	contested  bool
-	vain       int // shrinks in a row that did not help, over foreign delay
+	retest     bool // the next shrink looks for the rival again
+	vain       int  // shrinks in a row that did not help, over foreign delay
 }
 
 // base is the round trip without a queue of ours, or 0 before any sample.
@@ -76,8 +77,8 @@ func (b *baseline) remember(now time.Time, rtt time.Duration) {
 		b.jitter += (2*max(b.previous-rtt, 0) - b.jitter) / b.changes
 	}
 	b.previous = rtt
-	if now.After(b.retestAt) {
-		b.foreign = 0
+	if b.foreign > 0 && now.After(b.retestAt) {
+		b.foreign, b.retest = 0, b.contested
 	}
 }
 

@@ -73,10 +73,13 @@ func (q *byteQueue) takeItem(buf []byte) []byte {
 	length, n := binary.Uvarint(front)
 	if n > 0 && int(length) <= len(front)-n {
 		data := front[n : n+int(length)]
-		item := carve(buf, len(data))
-		copy(item, data)
-		q.skip(n + len(data))
-		return item
+		defer q.skip(n + len(data))
+		if buf == nil || len(data) > len(buf) {
+			item := make([]byte, len(data)) // with the copy beside it, this is not zeroed first
+			copy(item, data)
+			return item
+		}
+		return buf[:copy(buf, data):len(data)]
 	}
 	length, _ = binary.ReadUvarint(q)
 	item := carve(buf, int(length))

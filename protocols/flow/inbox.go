@@ -25,6 +25,7 @@ type Inbox struct {
 	mu     sync.Mutex
 	bytes  byteQueue // items as on the wire, each behind its length
 	runs   []run     // the whole items among them
+	oneRun [1]run    // all the memory that runs usually needs
 	stats  InboxStats
 	reader *Reader // the one that fills it now, or nil
 
@@ -63,7 +64,9 @@ func NewInbox(size int, onReady func()) *Inbox {
 	if size <= 0 {
 		size = DefaultBuffer
 	}
-	return &Inbox{size: max(size, minBuffer), onReady: onReady}
+	in := &Inbox{size: max(size, minBuffer), onReady: onReady}
+	in.runs = in.oneRun[:0]
+	return in
 }
 
 // Oldest returns the Tag of the item that Take would return, if there is one.

@@ -99,7 +99,7 @@ func (q *queue) drop() {
 	q.account.Close()
 }
 
-func (q *queue) push(item entry) {
+func (q *queue) push(item *entry) {
 	if q.last == nil || q.tail == len(q.last.items) {
 		block := itemBlocks.Get().(*itemBlock)
 		if q.last == nil {
@@ -109,7 +109,7 @@ func (q *queue) push(item entry) {
 		}
 		q.last, q.tail = block, 0
 	}
-	q.last.items[q.tail] = item
+	q.last.items[q.tail] = *item
 	q.tail++
 	q.count++
 	q.bytes += uint64(len(item.Data))

@@ -19,7 +19,7 @@ const (
 	// receiptDelay is how long a receipt that nobody asked for waits.
 	receiptDelay = 500 * time.Millisecond
 	// smallFrame is the buffer that a Reader keeps; a vote fits in it.
-	smallFrame = 1024
+	smallFrame = 512
 )
 
 // ReaderConfig describes the receiving end of a stream.
@@ -53,7 +53,7 @@ type Reader struct {
 	cfg   ReaderConfig
 	ready chan struct{}
 
-	receiver *Receiver
+	receiver Receiver
 	due      bool // a signal must go now
 	askedAt  time.Time
 	lazy     *time.Timer // sends the receipt that nobody asked for
@@ -93,9 +93,11 @@ func (r *Reader) open(s network.Stream) (err error) {
 	}
 	channel := Channel{Scope: r.cfg.Scope}
 	_, _ = rand.Read(channel.Epoch[:]) // never fails
-	if r.receiver, err = NewReceiver(channel, r.cfg.Base); err != nil {
+	receiver, err := NewReceiver(channel, r.cfg.Base)
+	if err != nil {
 		return err
 	}
+	r.receiver = *receiver
 	if err := r.cfg.Inbox.attach(r); err != nil {
 		return err
 	}

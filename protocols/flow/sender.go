@@ -14,6 +14,7 @@ type Sender struct {
 
 	ring        []mark
 	head, count int
+	last        mark // a copy of the newest, which spares a read of the ring
 }
 
 // mark is where an operation ends, in positions and in cumulative bytes.
@@ -85,6 +86,7 @@ func (s *Sender) RecordSend(channel Channel, operations []Operation) error {
 		*s.at(s.count) = mark{op.Prefix, total}
 		s.count++
 	}
+	s.last = end
 	return nil
 }
 
@@ -173,5 +175,5 @@ func (s *Sender) end() mark {
 	if s.count == 0 {
 		return s.start()
 	}
-	return *s.at(s.count - 1)
+	return s.last
 }

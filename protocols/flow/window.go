@@ -38,6 +38,8 @@ type window struct {
 	size float64
 	// full is what the path held when a queue was last seen. Until then it is 0, and the window doubles.
 	full float64
+	// fullest is the most of that lately. A hiccup lowers full, and the window must not race past the true one.
+	fullest float64
 
 	recent  [4]time.Duration // a queue must show in all of them
 	samples int
@@ -134,7 +136,7 @@ func (w *window) grow(used int, rtt time.Duration, queueing bool) {
 	case queueing:
 		gain /= 2
 	default:
-		gain = min(gain+hurry(w.size, w.full), 0.5)
+		gain = min(gain+min(hurry(w.size, w.full), hurry(w.size, w.fullest)), 0.5)
 	}
 	// The fixed part moves paths that share a link toward equal windows.
 	const fixed = 256
@@ -143,6 +145,9 @@ func (w *window) grow(used int, rtt time.Duration, queueing bool) {
 
 // hurry is growth for a limit that meets no queue though it is far from where the last one began.
 func hurry(limit, full float64) float64 {
+	if full == 0 {
+		return 1
+	}
 	return max(math.Abs(limit/full-1)-(1-undershoot), 0) / 2
 }
 
@@ -151,11 +156,11 @@ func (w *window) shrink(now time.Time, rtt time.Duration, flight int) {
 	s, base, size := &w.streak, w.base(), min(w.size, max(float64(flight), w.size/2))
 	if s.shrinks == 0 {
 		*s = streak{size: w.size, full: w.full, first: rtt}
-		w.most[0] = max(w.most[0], size)
-		if w.contested && w.foreign == 0 {
+		w.most[0], w.fullest = max(w.most[0], size), max(w.full, 0.98*w.fullest)
+		if w.retest {
 			// This is the test again, and it should be brief.
 			w.size = min(w.size, float64(flight))
-			s.shrinks, size = gentleShrinks, w.size
+			s.shrinks, size, w.retest = gentleShrinks, w.size, false
 		}
 	}
 	w.shrunkAt, w.suspected, w.samples = now, now, 0

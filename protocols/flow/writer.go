@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	firstLedger = 16
+	firstLedger = 4
 	maxLedger   = 4096
 	// unpacedWindow bounds what an unpaced stream can put ahead of a heartbeat.
 	unpacedWindow = 1 << 20
@@ -66,8 +66,8 @@ type Writer struct {
 
 	stopped bool
 
-	sender  *Sender // nil until Start
-	path    *path   // nil when unpaced
+	sender  Sender // unused until Start has set the stream
+	path    *path  // nil when unpaced
 	turn    turn
 	credit  uint64
 	total   uint64 // data bytes sent
@@ -148,7 +148,7 @@ func (w *Writer) start(s network.Stream) error {
 	if w.err != nil {
 		return w.err
 	}
-	w.stream, w.sender, w.credit = s, sender, opening.Credit
+	w.stream, w.sender, w.credit = s, *sender, opening.Credit
 	if w.cfg.Pacer != nil {
 		w.turn = turn{weight: float64(max(w.cfg.Weight, 1)), minFrame: w.cfg.MinFrame, wake: make(chan struct{}, 1)}
 		w.path, w.untimed = w.cfg.Pacer.join(s.Conn()), true
@@ -162,7 +162,9 @@ func (w *Writer) start(s network.Stream) error {
 // check. It never blocks: a full queue gives ErrCapacity.
 func (w *Writer) TrySend(data []byte) error {
 	w.mu.Lock()
-	err := w.accept(entry{Item: w.following(data)})
+	var item entry // set field by field, since copying it whole is slow enough to show in a fan-out
+	item.Prefix.Seq, item.Data = w.queued.Seq+1, data
+	err := w.accept(&item)
 	w.mu.Unlock()
 	return err
 }
@@ -171,12 +173,12 @@ func (w *Writer) TrySend(data []byte) error {
 func (w *Writer) TrySendShared(shared *Shared) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.accept(entry{w.following(shared.data), shared})
+	return w.accept(&entry{w.following(shared.data), shared})
 }
 
 // SendWait is TrySend that waits for room.
 func (w *Writer) SendWait(ctx context.Context, data []byte) error {
-	return w.whenRoom(ctx, data, func() error { return w.accept(entry{Item: w.following(data)}) })
+	return w.whenRoom(ctx, data, func() error { return w.accept(&entry{Item: w.following(data)}) })
 }
 
 // Send queues an item, and waits for room if it must.
@@ -185,7 +187,7 @@ func (w *Writer) Send(ctx context.Context, item Item) error {
 		if !item.Prefix.follows(w.queued) {
 			return ErrHistory
 		}
-		return w.accept(entry{Item: item})
+		return w.accept(&entry{Item: item})
 	})
 }
 
@@ -221,14 +223,14 @@ func (w *Writer) Flush(ctx context.Context) error {
 	defer func() { w.flushes-- }()
 	w.kick()
 	length := w.length
-	return w.await(ctx, func() bool { return length == 0 || w.sender != nil && w.sender.Report().ReceivedBytes >= length })
+	return w.await(ctx, func() bool { return length == 0 || w.stream != nil && w.sender.Report().ReceivedBytes >= length })
 }
 
 // Sent returns the position up to which items have been handed to the stream.
 func (w *Writer) Sent() Prefix {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.sender == nil {
+	if w.stream == nil {
 		return w.cfg.Verified
 	}
 	return w.sender.Sent()
@@ -242,7 +244,7 @@ func (w *Writer) Stop() uint64 {
 	defer w.mu.Unlock()
 	w.stopped = true
 	w.changed.Notify()
-	if w.sender == nil {
+	if w.stream == nil {
 		return w.queued.Seq - w.cfg.Verified.Seq
 	}
 	return w.queued.Seq - w.sender.Received().Seq
@@ -261,14 +263,14 @@ func (w *Writer) fits(data []byte) bool {
 	return q.count == 0 || q.count < limit.Operations && q.bytes+uint64(len(data)) <= limit.Bytes
 }
 
-func (w *Writer) accept(item entry) error {
+func (w *Writer) accept(item *entry) error {
 	if w.err != nil {
 		return w.err
 	}
 	if w.stopped {
 		return ErrClosed
 	}
-	if !w.fits(item.Data) || !w.queue.afford(&item) {
+	if !w.fits(item.Data) || !w.queue.afford(item) {
 		return ErrCapacity
 	}
 	w.queue.push(item)

@@ -58,19 +58,24 @@ type meter struct {
 	exempt func() bool
 
 	// Only yamux's reading goroutine uses these.
-	header []byte
+	header [yamuxHeader]byte
+	filled int  // of header
+	full   bool // unread was past the bound when last seen
 	stream uint32
 	body   int // bytes until the next header
 
 	mu      sync.Mutex
 	streams map[uint32]*meteredStream
+	latest  *meteredStream // the last one found there
 	unread  int
 	closed  bool
 	room    sync.Cond
 }
 
 func (m *meter) Read(p []byte) (int, error) {
-	m.awaitRoom()
+	if m.full {
+		m.awaitRoom()
+	}
 	n, err := m.Conn.Read(p)
 	for rest := p[:n]; len(rest) > 0; {
 		if m.body > 0 {
@@ -79,12 +84,12 @@ func (m *meter) Read(p []byte) (int, error) {
 			m.arrived(size)
 			continue
 		}
-		size := min(yamuxHeader-len(m.header), len(rest))
-		if m.header, rest = append(m.header, rest[:size]...), rest[size:]; len(m.header) == yamuxHeader {
+		size := copy(m.header[m.filled:], rest)
+		if m.filled, rest = m.filled+size, rest[size:]; m.filled == yamuxHeader {
 			if m.header[1] == yamuxData {
 				m.stream, m.body = binary.BigEndian.Uint32(m.header[4:]), int(binary.BigEndian.Uint32(m.header[8:]))
 			}
-			m.header = m.header[:0]
+			m.filled = 0
 		}
 	}
 	return n, err
@@ -110,9 +115,13 @@ func (m *meter) Close() error {
 func (m *meter) arrived(size int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s := m.streams[m.stream]; s != nil {
+	if m.latest == nil || m.latest.id != m.stream {
+		m.latest = m.streams[m.stream]
+	}
+	if s := m.latest; s != nil {
 		s.unread, m.unread = s.unread+size, m.unread+size
 	}
+	m.full = m.unread > MaxUnread
 }
 
 // taken needs the lock. What came before s was tracked was never counted.
@@ -141,16 +150,17 @@ func (m *meter) track(inner *yamux.Stream, err error) (network.MuxedStream, erro
 	if err != nil {
 		return nil, libp2pError(err)
 	}
-	s := &meteredStream{Stream: inner, meter: m}
+	s := &meteredStream{Stream: inner, meter: m, id: inner.StreamID()}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.streams[s.StreamID()] = s
+	m.streams[s.id] = s
 	return s, nil
 }
 
 type meteredStream struct {
 	*yamux.Stream
 	meter  *meter
+	id     uint32
 	unread int
 }
 
@@ -171,7 +181,8 @@ func (s *meteredStream) ended(err error) error {
 	s.meter.mu.Lock()
 	defer s.meter.mu.Unlock()
 	s.meter.taken(s, s.unread)
-	delete(s.meter.streams, s.StreamID())
+	delete(s.meter.streams, s.id)
+	s.meter.latest = nil
 	return err
 }
 
@@ -184,6 +195,9 @@ func (s *meteredStream) ResetWithError(code network.StreamErrorCode) error {
 
 // libp2pError gives a reset the type that callers match on every transport.
 func libp2pError(err error) error {
+	if err == nil {
+		return nil
+	}
 	if reset, ok := errors.AsType[*yamux.StreamError](err); ok {
 		return &network.StreamError{ErrorCode: network.StreamErrorCode(reset.ErrorCode), Remote: reset.Remote, TransportError: err}
 	}

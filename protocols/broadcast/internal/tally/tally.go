@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/foggara/foggara/peerstore"
@@ -75,17 +76,28 @@ func Reachable(targets []peerstore.Key, is func(peerstore.Key) bool) (count int)
 	return count
 }
 
-// sets are reused, so that a call allocates the same for any number of targets.
-var sets = sync.Pool{New: func() any { return map[peerstore.Key]struct{}{} }}
+// scratch is reused, so that a call allocates the same for any number of targets.
+type scratch struct {
+	seen map[peerstore.Key]struct{}
+	// distinct is the last list without its repeats. An engine gives the same one for a whole epoch.
+	distinct []peerstore.Key
+}
+
+var scratches = sync.Pool{New: func() any { return &scratch{seen: map[peerstore.Key]struct{}{}} }}
 
 func distinct(targets []peerstore.Key, visit func(peerstore.Key)) {
-	seen := sets.Get().(map[peerstore.Key]struct{})
-	for _, key := range targets {
-		before := len(seen)
-		if seen[key] = struct{}{}; len(seen) > before {
-			visit(key)
+	s := scratches.Get().(*scratch)
+	if !slices.Equal(targets, s.distinct) {
+		s.distinct = s.distinct[:0]
+		for _, key := range targets {
+			if s.seen[key] = struct{}{}; len(s.seen) > len(s.distinct) {
+				s.distinct = append(s.distinct, key)
+			}
 		}
+		clear(s.seen)
 	}
-	clear(seen)
-	sets.Put(seen)
+	for _, key := range s.distinct {
+		visit(key)
+	}
+	scratches.Put(s)
 }
