@@ -35,7 +35,7 @@ var memoryCase = benchCase{
 	targets: func(_ plan, median lookup) (targets []verdict) {
 		for _, t := range transports {
 			above := median(foggara(t).name, totalColumn) - median(connectionRow(t), totalColumn)
-			targets = append(targets, atMost("Idle peering, "+t.name+": KiB above the bare connection", above, 192))
+			targets = append(targets, atMost("Idle peering, "+t.name+": KiB above the bare connection", above, 80))
 		}
 		return targets
 	},

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -21,11 +22,16 @@ func messageContenders() []contender {
 	}
 }
 
+// closeOnTCP reports whether a target compares c within a small margin.
+func closeOnTCP(c contender) bool {
+	return strings.Contains(c.name, tcpTransport.name) || c.name == cometTuned.name
+}
+
 // sampleFunc is traffic.latency or traffic.throughput.
 type sampleFunc func(*traffic, context.Context, time.Duration) (float64, error)
 
 func messageTrial(c contender, t topology, column string, take sampleFunc, d time.Duration) trial {
-	return trial{row: c.name, rival: c.rival, run: func(ctx context.Context, e *env) error {
+	return trial{row: c.name, rival: c.rival, close: closeOnTCP(c), run: func(ctx context.Context, e *env) error {
 		tr, err := startTraffic(ctx, e, c, t)
 		if err != nil {
 			return err
@@ -44,18 +50,18 @@ var fanoutCase = benchCase{
 		return fmt.Sprintf("One validator sends to %d as fast as they receive.", p.fanout)
 	},
 	trials: func(p plan) (trials []trial) {
-		for _, c := range append(messageContenders(), foggaraAllocating(tcpTransport)) {
+		for _, c := range append(messageContenders(), foggaraPlain(tcpTransport)) {
 			trials = append(trials, messageTrial(c, star(p.fanout), deliveriesColumn, (*traffic).throughput, p.Duration))
 		}
 		return trials
 	},
 	targets: func(_ plan, median lookup) (targets []verdict) {
 		rate := func(c contender) float64 { return median(c.name, deliveriesColumn) }
-		for _, t := range transports {
-			targets = append(targets, atLeast("Fan-out, "+t.name+": Foggara / bare stream", rate(foggara(t))/rate(bare(t)), 0.6))
-		}
 		ours := rate(foggara(tcpTransport))
 		return append(targets,
+			atLeast("Fan-out, TCP: Foggara / bare stream", ours/rate(bare(tcpTransport)), 0.85),
+			atLeast("Fan-out, TCP: plain Receive / bare stream", rate(foggaraPlain(tcpTransport))/rate(bare(tcpTransport)), 0.65),
+			atLeast("Fan-out, QUIC: Foggara / bare stream", rate(foggara(quicTransport))/rate(bare(quicTransport)), 0.6),
 			atLeast("Fan-out, TCP: Foggara / default gossipsub", ours/rate(gossipDefault), 100),
 			atLeast("Fan-out, TCP: Foggara / MConnection at its best", ours/max(rate(cometDefault), rate(cometTuned)), 5))
 	},
@@ -81,6 +87,7 @@ var starCase = benchCase{
 				t := messageTrial(c, star(n), starColumn(n), (*traffic).latency, p.Duration/2)
 				t.variant = fmt.Sprintf("to %d", n)
 				t.once = n >= largeStar
+				t.close = !t.once && (t.close || strings.HasSuffix(c.name, quicTransport.name))
 				trials = append(trials, t)
 			}
 		}
@@ -91,8 +98,10 @@ var starCase = benchCase{
 			took := func(c contender) float64 { return median(c.name, starColumn(n)) }
 			for _, t := range transports {
 				name := fmt.Sprintf("One message to %d, %s: Foggara / bare stream", n, t.name)
-				targets = append(targets, atMost(name, took(foggara(t))/took(bare(t)), 1.5))
+				targets = append(targets, atMost(name, took(foggara(t))/took(bare(t)), 1.25))
 			}
+			name := fmt.Sprintf("One message to %d, TCP: Foggara / tuned MConnection", n)
+			targets = append(targets, atMost(name, took(foggara(tcpTransport))/took(cometTuned), 1))
 			if n >= 100 {
 				name := fmt.Sprintf("One message to %d, TCP: default gossipsub / Foggara", n)
 				targets = append(targets, atLeast(name, took(gossipDefault)/took(foggara(tcpTransport)), 8))
@@ -114,10 +123,10 @@ var roundCase = benchCase{
 		return trials
 	},
 	targets: func(_ plan, median lookup) (targets []verdict) {
-		for _, t := range transports {
-			ratio := median(foggara(t).name, roundColumn) / median(bare(t).name, roundColumn)
-			targets = append(targets, atMost("Voting round, "+t.name+": Foggara / bare stream", ratio, 1.5))
-		}
-		return targets
+		ratio := func(a, b contender) float64 { return median(a.name, roundColumn) / median(b.name, roundColumn) }
+		return append(targets,
+			atMost("Voting round, TCP: Foggara / bare stream", ratio(foggara(tcpTransport), bare(tcpTransport)), 1.1),
+			atMost("Voting round, TCP: Foggara / tuned MConnection", ratio(foggara(tcpTransport), cometTuned), 1),
+			atMost("Voting round, QUIC: Foggara / bare stream", ratio(foggara(quicTransport), bare(quicTransport)), 1.5))
 	},
 }

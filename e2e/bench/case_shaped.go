@@ -37,6 +37,8 @@ type scenario struct {
 	// others is how many nodes take the bulk data. With none, the voter takes it.
 	others   int
 	slowdown float64
+	// share is the least part of the link for bulk data, if above 0.8.
+	share float64
 }
 
 func (p plan) scenarios() []scenario {
@@ -44,7 +46,7 @@ func (p plan) scenarios() []scenario {
 		return []scenario{{rate: 20e6, delay: 2 * time.Millisecond, others: 2, slowdown: 2.5}}
 	}
 	return []scenario{
-		{rate: 100e6, delay: 20 * time.Millisecond, slowdown: 2},
+		{rate: 100e6, delay: 20 * time.Millisecond, slowdown: 1.4, share: 0.85},
 		{rate: 10e6, delay: 20 * time.Millisecond, slowdown: 2.5},
 		{rate: 100e6, delay: 100 * time.Millisecond, slowdown: 1.6},
 		{rate: 100e6, delay: 20 * time.Millisecond, others: 8, slowdown: 2.5},
@@ -124,7 +126,7 @@ var shapedCase = benchCase{
 	targets: func(p plan, median lookup) (targets []verdict) {
 		for _, t := range p.shapedTrials() {
 			row := t.row()
-			rate := atLeast(row+": share of the link", median(row, bulkColumn)*1e6/float64(t.rate), 0.8)
+			rate := atLeast(row+": share of the link", median(row, bulkColumn)*1e6/float64(t.rate), max(t.share, 0.8))
 			if direct := t; t.sentry {
 				direct.sentry = false
 				rate = atLeast(row+": share of the direct rate", median(row, bulkColumn)/median(direct.row(), bulkColumn), 0.5)

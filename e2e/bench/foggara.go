@@ -25,7 +25,7 @@ type cluster struct {
 	topology
 	nodes []*node.Node
 	keys  []peerstore.Key
-	// allocate gives each payload memory of its own, in place of a reused buffer.
+	// allocate gives each payload memory of its own, in place of a reused buffer. For both lanes, that is plain Receive.
 	allocate bool
 	// channels, if set, has for each node the channel that takes the place of the lanes.
 	channels []*broadcast.Channel
@@ -121,6 +121,18 @@ func (c *cluster) missing() string {
 
 // receive hands one node's messages to handle until the trial ends.
 func (c *cluster) receive(ctx context.Context, e *env, to int, handle func(broadcast.Received), lanes ...broadcast.Lane) error {
+	if c.allocate && len(lanes) == 0 {
+		e.spawn(func() error {
+			for b := c.nodes[to].Broadcaster(); ; {
+				m, err := b.Receive(ctx)
+				if err != nil {
+					return err
+				}
+				handle(m)
+			}
+		})
+		return nil
+	}
 	consume := func() (*broadcast.Consumer, error) { return c.nodes[to].Broadcaster().Consume(lanes...) }
 	if c.channels != nil {
 		consume = c.channels[to].Consume
@@ -184,8 +196,8 @@ func (c *cluster) carry(ctx context.Context, e *env, deliver deliverFunc) (sendF
 
 func foggara(t transport) contender { return foggaraReceiving(t, "", false) }
 
-// foggaraAllocating receives as Receive and ReceiveBatch do.
-func foggaraAllocating(t transport) contender { return foggaraReceiving(t, ", allocating", true) }
+// foggaraPlain calls Receive for each message.
+func foggaraPlain(t transport) contender { return foggaraReceiving(t, ", plain Receive", true) }
 
 func foggaraReceiving(t transport, variant string, allocate bool) contender {
 	start := func(ctx context.Context, e *env, topo topology, deliver deliverFunc) (sendFunc, error) {

@@ -80,9 +80,21 @@ func TestCheckNamesEachMissedTarget(t *testing.T) {
 	_, err := bench(t, "--render", path)
 	require.NoError(t, err)
 	_, err = bench(t, "--render", path, "--check")
-	require.EqualError(t, err, `missed: Fan-out, QUIC: Foggara / bare stream: 0.25, want at least 0.6
-missed: Voting round, TCP: Foggara / bare stream: not measured, want at most 1.5
+	require.EqualError(t, err, `missed: Fan-out, TCP: plain Receive / bare stream: not measured, want at least 0.65
+missed: Fan-out, QUIC: Foggara / bare stream: 0.25, want at least 0.6
+missed: Voting round, TCP: Foggara / bare stream: not measured, want at most 1.1
+missed: Voting round, TCP: Foggara / tuned MConnection: not measured, want at most 1
 missed: Voting round, QUIC: Foggara / bare stream: not measured, want at most 1.5`)
+}
+
+func TestABaselinesBadSpellPassesNoTarget(t *testing.T) {
+	res := result{Settings: settings{Cases: []string{"round"}}}
+	for _, bare := range []float64{10, 10, 20, 20, 20} {
+		res.add(cell{"round", "Bare stream, TCP", roundColumn}, bare)
+		res.add(cell{"round", "Foggara, TCP", roundColumn}, 15)
+	}
+	res.judge()
+	require.Contains(t, res.misses(), "missed: Voting round, TCP: Foggara / bare stream: 1.5, want at most 1.1")
 }
 
 func TestDocRewritesOnlyBetweenTheMarkers(t *testing.T) {

@@ -22,6 +22,7 @@ const (
 	trialTimeout = 3 * time.Minute
 	// rivalAttempts allows for gossipsub, which may drop a message by design.
 	rivalAttempts = 3
+	closeRuns     = 3
 )
 
 // trial builds one network, samples it, and checks that everything arrived. No
@@ -34,6 +35,8 @@ type trial struct {
 	rival bool
 	// once marks a network too costly to build for each run: it gives all its samples in a row.
 	once bool
+	// close marks a trial whose verdict needs closeRuns times as many samples to repeat.
+	close bool
 	// patience is added to the time that the trial may take.
 	patience time.Duration
 	run      func(ctx context.Context, e *env) error
@@ -123,10 +126,11 @@ type runner struct {
 func (r *runner) run(ctx context.Context) (*result, error) {
 	r.result = result{Version: resultVersion, Machine: describeMachine(), Settings: r.settings}
 	for _, c := range r.selected() {
-		for round := range r.Runs {
+		for turn := range r.Runs * r.turns() {
+			round, extra := turn/r.turns(), turn%r.turns() > 0
 			for _, t := range c.trials(r.plan()) {
 				name := strings.TrimSuffix(c.name+": "+t.row+", "+t.variant, ", ")
-				if !r.filter.MatchString(name) || t.once && round != r.Runs/2 {
+				if !r.filter.MatchString(name) || t.once && round != r.Runs/2 || extra && !t.close {
 					continue
 				}
 				r.attempt(ctx, c, t, name)
@@ -140,6 +144,13 @@ func (r *runner) run(ctx context.Context) (*result, error) {
 		return nil, errors.New(`--only matches no trial: names look like "star: Foggara, TCP, to 100"`)
 	}
 	return &r.result, nil
+}
+
+func (r *runner) turns() int {
+	if r.Quick {
+		return 1
+	}
+	return closeRuns
 }
 
 func (r *runner) attempt(ctx context.Context, c benchCase, t trial, name string) {

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"strings"
 )
 
 // verdict is a target and how the medians compare with it.
@@ -45,8 +46,34 @@ func (r *result) judge() {
 			continue
 		}
 		get := func(row, column string) float64 { return r.median(c.name, row, column) }
-		r.Targets = append(r.Targets, c.targets(r.Settings.plan(), get)...)
+		verdicts := c.targets(r.Settings.plan(), get)
+		if c.contest {
+			// Noise only slows. So the best samples are judged too, and a baseline's bad spell passes no row.
+			best := func(row, column string) float64 { return r.bestQuartile(cell{c.name, row, column}) }
+			for i, v := range c.targets(r.Settings.plan(), best) {
+				verdicts[i] = worse(verdicts[i], v)
+			}
+		}
+		r.Targets = append(r.Targets, verdicts...)
 	}
+}
+
+func (r *result) bestQuartile(at cell) float64 {
+	switch f, ok := r.figure(at); {
+	case !ok:
+		return math.NaN()
+	case isRate(at.Column):
+		return percentile(f.Samples, 76)
+	default:
+		return percentile(f.Samples, 25)
+	}
+}
+
+func worse(a, b verdict) verdict {
+	if a.Value != nil && b.Value != nil && (*b.Value > *a.Value) == strings.HasPrefix(a.Bound, "at most") {
+		return b
+	}
+	return a
 }
 
 func (r *result) misses() []string {
