@@ -7,10 +7,13 @@ const (
 	minTarget = 3 * time.Millisecond
 	// maxJitterTarget bounds the queue that an unsteady path is allowed, unless its round trip is longer.
 	maxJitterTarget = 30 * time.Millisecond
-	// baseMemory is how long the shortest round trip is remembered. Beside another
-	// sender's queue it cannot be measured again, and lasts for rivalMemory.
+	// baseMemory is how long the shortest round trip is remembered. Under another
+	// sender's queue it cannot be measured again, so while that is in doubt it lasts for doubtMemory.
 	baseMemory  = 10 * time.Second
-	rivalMemory = time.Minute
+	doubtMemory = time.Minute
+	// vainShrinks in a row show a rival, and calmRounds without a queue that it has gone.
+	vainShrinks = 3
+	calmRounds  = 8
 )
 
 // baseline knows how much of a path's round trip is not a queue of ours.
@@ -24,15 +27,19 @@ type baseline struct {
 
 	// foreign is a round trip that shrinking did not cure: a longer route, jitter,
 	// or somebody else's queue. It counts as the base until it is tested again.
-	foreign   time.Duration
-	retestAt  time.Time
-	lastFound time.Duration // the latest such finding
-	// Until rivalUntil, foreign delay is the queue of a sender that waits for loss.
-	// That takes whatever the window frees, so yielding helps no vote.
-	rivalUntil time.Time
+	foreign  time.Duration
+	retestAt time.Time
+	doubt    doubt
+}
+
+// doubt is what is known of foreign delay until it goes, or proves to be the route's.
+type doubt struct {
+	found time.Duration // the latest finding; 0 without doubt
+	// contested says that it is the queue of a sender that waits for loss. That takes
+	// whatever the window frees, so yielding helps no vote.
 	contested  bool
-	retest     bool // the next shrink looks for the rival again
-	vain       int  // shrinks in a row that did not help, over foreign delay
+	retest     bool // the next shrink looks for that sender again
+	vain, calm int
 }
 
 // base is the round trip without a queue of ours, or 0 before any sample.
@@ -46,7 +53,7 @@ func tolerance(base time.Duration) time.Duration { return max(minTarget, base/12
 // steadyTarget is the queueing delay that a path without jitter is allowed. On a
 // contested one it is so much that the transport's congestion control sets the share.
 func (b *baseline) steadyTarget() time.Duration {
-	if b.contested && b.foreign > 0 {
+	if b.doubt.contested && b.foreign > 0 {
 		return 2 * b.foreign
 	}
 	return max(tolerance(b.base()), (b.foreign-b.least())/4)
@@ -60,8 +67,8 @@ func (b *baseline) target() time.Duration {
 
 func (b *baseline) remember(now time.Time, rtt time.Duration) {
 	memory := baseMemory
-	if b.contested = now.Before(b.rivalUntil); b.contested {
-		memory = rivalMemory
+	if b.doubt.found > 0 {
+		memory = doubtMemory
 	}
 	switch {
 	case b.rotated.IsZero():
@@ -78,20 +85,20 @@ func (b *baseline) remember(now time.Time, rtt time.Duration) {
 	}
 	b.previous = rtt
 	if b.foreign > 0 && now.After(b.retestAt) {
-		b.foreign, b.retest = 0, b.contested
+		b.foreign, b.doubt.retest = 0, b.doubt.contested
 	}
 }
 
 // excuse takes rtt for the base. The test is repeated at a round time of day, so that
 // paths which take each other's queue for a stranger's back off together, and see it go.
 func (b *baseline) excuse(now time.Time, rtt time.Duration) {
-	switch {
-	case b.foreign == 0 && (rtt-b.lastFound).Abs() < minTarget/2:
-		b.rivalUntil = time.Time{} // a rival's queue does not stand still
-	case b.contested, b.foreign > 0 && b.roomy():
-		b.rivalUntil = now.Add(rivalMemory)
+	if b.foreign == 0 && (rtt-b.doubt.found).Abs() < minTarget/3 {
+		// A rival's queue does not stand still, so this is the path's own.
+		b.shortest, b.doubt = [2]time.Duration{rtt, rtt}, doubt{}
+		return
 	}
-	b.foreign, b.lastFound, b.retestAt = rtt, rtt, now.Add(baseMemory*5/4).Truncate(baseMemory)
+	b.doubt = doubt{found: rtt, contested: b.doubt.contested || b.foreign > 0 && b.roomy()}
+	b.foreign, b.retestAt = rtt, now.Add(baseMemory*5/4).Truncate(baseMemory)
 }
 
 // roomy rules out one of many small windows, which can keep a queue that none of them can shrink.
@@ -99,18 +106,19 @@ func (b *baseline) roomy() bool { return max(b.most[0], b.most[1]) > 8*minWindow
 
 // shrank takes whether a shrink has taken off a good part of the queue. Over jitter or a
 // longer route it does, and beside a rival it soon does not.
-func (b *baseline) shrank(now time.Time, helped bool) {
-	if b.vain++; helped || b.foreign == 0 {
-		b.vain = 0
+func (b *baseline) shrank(helped bool) {
+	d := &b.doubt
+	if d.vain++; helped || d.found == 0 {
+		d.vain = 0
 	}
-	if b.vain >= 3 && b.roomy() {
-		b.rivalUntil = now.Add(rivalMemory)
-	}
+	d.contested = d.contested || d.vain >= vainShrinks && b.roomy()
 }
 
 // endRound takes the longest round trip of a round that used the window.
 func (b *baseline) endRound(longest time.Duration) {
 	if b.foreign = min(b.foreign, longest); longest-b.least() <= tolerance(b.least()) {
-		b.foreign = 0
+		if b.foreign, b.doubt.calm = 0, b.doubt.calm+1; b.doubt.calm >= calmRounds {
+			b.doubt = doubt{}
+		}
 	}
 }

@@ -102,7 +102,7 @@ func (u *uplink) endSpan(now time.Time) {
 	case !busy:
 	case queue > uplinkTarget && u.paths >= crowd:
 		// A queue that is falling is left from before the last cut.
-		if u.lastQueue <= uplinkTarget || 4*queue > 3*u.lastQueue {
+		if u.lastQueue <= uplinkTarget || !helped(u.lastQueue, queue) {
 			u.rate = undershoot * min(u.peak, u.limit())
 		}
 		u.full, u.cutAt, u.usedAt, u.lastQueue = u.peak, now, now, queue

@@ -111,7 +111,7 @@ func (w *window) observe(now, sent time.Time, rtt time.Duration, flight, used in
 	}
 	queue := steady - w.base()
 	if w.samples == len(w.recent) && w.lastQueue > 0 {
-		w.shrank(now, 4*queue < 3*w.lastQueue)
+		w.shrank(helped(w.lastQueue, queue))
 	}
 	switch {
 	case queue <= target:
@@ -157,17 +157,14 @@ func (w *window) shrink(now time.Time, rtt time.Duration, flight int) {
 	if s.shrinks == 0 {
 		*s = streak{size: w.size, full: w.full, first: rtt}
 		w.most[0], w.fullest = max(w.most[0], size), max(w.full, 0.98*w.fullest)
-		if w.retest {
+		if w.doubt.retest {
 			// This is the test again, and it should be brief.
 			w.size = min(w.size, float64(flight))
-			s.shrinks, size, w.retest = gentleShrinks, w.size, false
+			s.shrinks, size, w.doubt.retest = gentleShrinks, w.size, false
 		}
 	}
 	w.shrunkAt, w.suspected, w.samples = now, now, 0
-	// Half the window has at most half the queue, if that is ours.
-	// One that was too small to halve leaves more time for the others behind its uplink.
-	tested := s.shrinks > gentleShrinks && (w.roomy() || s.shrinks > 2*gentleShrinks)
-	if tested && 4*(rtt-base) > 3*w.lastQueue {
+	if w.uncured(rtt - base) {
 		w.yieldNoMore(now, rtt)
 		return
 	}
@@ -179,6 +176,22 @@ func (w *window) shrink(now time.Time, rtt time.Duration, flight int) {
 	}
 	s.shrinks++
 }
+
+// uncured reports whether the streak so far shows that queue is not ours.
+func (w *window) uncured(queue time.Duration) bool {
+	switch shrinks := w.streak.shrinks; {
+	case shrinks > 0 && w.doubt.contested && w.foreign == 0 && w.doubt.vain > 0:
+		return true // a known rival needs no long test
+	case shrinks <= gentleShrinks:
+		return false
+	case shrinks <= 2*gentleShrinks && !w.roomy():
+		return false // it was too small to halve, so the others behind its uplink get more time
+	}
+	return !helped(w.lastQueue, queue)
+}
+
+// helped reports whether a queue has fallen by a good part.
+func helped(before, after time.Duration) bool { return 4*after < 3*before }
 
 // yieldNoMore ends a streak that has not cured its delay, and gives back what it took for that.
 func (w *window) yieldNoMore(now time.Time, rtt time.Duration) {
