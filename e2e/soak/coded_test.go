@@ -37,6 +37,11 @@ func startProposals(s *soak) *proposals {
 		if self.Key().IsZero() {
 			return
 		}
+		defer func() {
+			if n.Coded().Stats().Drops.Miscoded > 0 && !s.has(withMiscoding) {
+				s.violate("%s stored a false piece, since a true codeword did not decode", self.Name())
+			}
+		}()
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		wg.Go(func() { p.receive(ctx, self.Name(), n) })
@@ -118,11 +123,22 @@ func (p *proposals) finish(honest []string) {
 		if !p.has(withMiscoding) || liar.Key().IsZero() {
 			continue
 		}
+		p.replayFirst(liar)
 		index := p.sendMiscoded(p.t.Context(), liar, liar.Node(), p.net.Member(honest[0]))
 		if p.lacking(index, honest[:1]) == "" && p.knownToAll(liar, honest) {
 			p.await(codedLimit, "the miscoded proposal", func() string { return p.lacking(index, honest) })
 			p.did("miscoded-delivered")
 		}
+	}
+}
+
+// replayFirst has a liar send its first message again, which v0 may have delivered and since forgotten.
+func (p *proposals) replayFirst(liar *testnet.Member) {
+	p.mu.Lock()
+	sent := slices.Clone(p.sent)
+	p.mu.Unlock()
+	if index := slices.IndexFunc(sent, func(s proposal) bool { return s.origin == liar.Name() }); index >= 0 {
+		p.miscode(p.t.Context(), liar, liar.Node(), index+1, sent[index].payload, p.net.Members()[0])
 	}
 }
 
