@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
@@ -102,10 +103,13 @@ func (f *failover) audit() {
 	ctx, cancel := context.WithTimeout(f.t.Context(), time.Second)
 	defer cancel()
 	f.mu.Lock()
-	defer f.mu.Unlock()
+	records := maps.Clone(f.records) // a wait under the lock would stop virtual time
+	f.mu.Unlock()
 	for _, m := range f.net.Members() {
 		log := logOf(f.soak, m.Name(), failoverLog)
-		for at, data := range f.records {
+		_, err := log.Verify(f.t.Context())
+		f.check(err, m.Name()+" verifies the failover log")
+		for at, data := range records {
 			record, _ := log.Get(ctx, at.LSN)
 			held := record.Term == at.Term && bytes.Equal(record.Payload, data)
 			if err := log.Wait(ctx, at); held && err != nil || !held && !errors.Is(err, cascade.ErrReplaced) {

@@ -31,8 +31,7 @@ func (l *liars) forge(ctx context.Context, rng *rand.Rand, self *testnet.Member,
 		publishUnchecked(ctx, n, victim.ID(), pubsubTopic, []byte("forged"))
 	}
 	if l.has(withCoded) && !self.Key().IsZero() {
-		// The header has the victim's node key and a false signature, or the liar's and a true one.
-		l.forgeProposal(ctx, n, victim, []*testnet.Member{victim, self}[rng.IntN(2)])
+		forgeProposals(ctx, self, n, victim)
 	}
 	forgeBinding(ctx, n, victim, rng.IntN(2) == 0)
 	l.replayCard(ctx, n, victim)

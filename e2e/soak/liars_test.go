@@ -21,6 +21,7 @@ type lie struct {
 var lies = []lie{
 	{withDrops, tamper.Fault{Drop: true}},
 	{withCorruption, tamper.Fault{Corrupt: true}},
+	{withCorruption, tamper.Fault{Scatter: 0.2}},
 	{withDelays, tamper.Fault{Delay: 2 * time.Second}},
 	{withMisstatements, tamper.Fault{Misstate: 0.02}},
 	{withMisstatements, tamper.Fault{Misstate: 0.2}},

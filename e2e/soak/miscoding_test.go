@@ -56,12 +56,13 @@ func (s *soak) miscode(ctx context.Context, self *testnet.Member, n *node.Node, 
 	})
 }
 
-// forgeProposal sends a message that names victim as its origin, with the node key of claimed.
-func (s *soak) forgeProposal(ctx context.Context, n *node.Node, victim, claimed *testnet.Member) {
+// forgeProposals names victim as the origin of two messages. One has the liar's node
+// key and a true signature, and the other the victim's and a false one.
+func forgeProposals(ctx context.Context, self *testnet.Member, n *node.Node, victim *testnet.Member) {
 	const data = "forged"
 	word := must(codeword.Encode(codeword.Plan(len(data), 0), []byte(data), nil))
-	header := codedHeader(n, victim, claimed, 1, word)
-	sendPieces(ctx, n, func(peer.ID) []fields { return copiesOf(word, header) })
+	pieces := slices.Concat(copiesOf(word, codedHeader(n, victim, self, 1, word)), copiesOf(word, codedHeader(n, victim, victim, 2, word)))
+	sendPieces(ctx, n, func(peer.ID) []fields { return pieces })
 }
 
 func codedHeader(signer *node.Node, origin, claimed *testnet.Member, sequence int, word *codeword.Codeword) fields {

@@ -13,9 +13,9 @@ import (
 	"github.com/foggara/foggara/internal/wait"
 )
 
-// Hellos, receipts and acks are shorter than minData, and a protobuf field may
-// follow the data in the last few bytes of a write.
-const minData, trailer = 128, 16
+// Hellos, receipts and acks are shorter than minData. A write starts with its framing,
+// and a protobuf field may follow the data in its last few bytes.
+const minData, framing, trailer = 128, 8, 16
 
 var (
 	// Both ends write the protocol's name, as a line, before any data.
@@ -45,7 +45,7 @@ func (s *stream) Write(p []byte) (int, error) {
 	if fault.Drop {
 		return len(p), nil
 	}
-	if fault.Misstate > 0 && rand.Float64() < fault.Misstate {
+	if rand.Float64() < fault.Misstate {
 		if lie := misstateLast(p); lie != nil {
 			s.resetAfterLie()
 			if _, err := s.write(lie, fault); err != nil {
@@ -61,6 +61,10 @@ func (s *stream) write(p []byte, fault Fault) (int, error) {
 	if fault.Corrupt && len(p) >= minData {
 		p = bytes.Clone(p)
 		p[len(p)-trailer]++
+	}
+	if len(p) >= minData && rand.Float64() < fault.Scatter {
+		s.resetAfterLie()
+		p = append(bytes.Clone(p[:framing]), changeByte(p[framing:])...)
 	}
 	if fault.Delay > 0 || s.behind() {
 		held := bytes.Clone(p)
@@ -92,7 +96,7 @@ func (s *stream) faultFor(p []byte) Fault {
 		s.dropped = true
 		context.AfterFunc(now.ctx, func() { _ = s.Reset() })
 	}
-	fault.Drop, fault.Corrupt, fault.Delay = s.dropped, now.Corrupt, now.Delay
+	fault.Drop, fault.Corrupt, fault.Scatter, fault.Delay = s.dropped, now.Corrupt, now.Scatter, now.Delay
 	return fault
 }
 

@@ -65,6 +65,9 @@ func TestOnlyMisstatementsApplyBeyondRelayedData(t *testing.T) {
 		require.Len(t, got, len(data))
 		require.Equal(t, 2, bytes.Count(got, []byte{8}))
 
+		got, _ = send(relayed, Fault{Scatter: 1})
+		require.Equal(t, 2, bytes.Count(got, []byte{6}))
+
 		got, _ = send(relayed, Fault{Drop: true})
 		require.Empty(t, got)
 

@@ -27,6 +27,9 @@ type Fault struct {
 	Drop bool
 	// Corrupt changes a byte near the end of a write that is long enough to hold data.
 	Corrupt bool
+	// Scatter is the share of such writes in which a byte changes anywhere past the first few.
+	// It reaches the checks that come after the first. When the fault ends, those streams are reset.
+	Scatter float64
 	// Delay holds it back, in order and without slowing the writer.
 	Delay time.Duration
 	// Misstate is the share of hellos, replies, heartbeats, receipts and acks in which
