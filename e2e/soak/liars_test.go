@@ -3,6 +3,7 @@ package soak
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -105,14 +106,12 @@ func (l *liars) fix(name string, last lie) {
 	l.set(name, last)
 }
 
-// hangSentries leaves a lying sentry only its silence. One that spoils a
-// circuit now and then can end peerings for ever, and nothing else is promised.
-func (l *liars) hangSentries() {
-	for _, name := range l.liars {
-		if l.isSentry(name) {
-			l.fix(name, lie{withDrops, tamper.Fault{Drop: true}})
-		}
+// lyingSentry returns its name, or "".
+func (l *liars) lyingSentry() string {
+	if i := slices.IndexFunc(l.liars, l.isSentry); i >= 0 {
+		return l.liars[i]
 	}
+	return ""
 }
 
 func (l *liars) stop() {

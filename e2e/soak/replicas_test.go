@@ -50,6 +50,9 @@ func loseWriters(s *soak) {
 					record := fmt.Sprint(round, "/", a, "/", i)
 					if b, err := log.AppendReplicated(ctx, 1, []byte(record)); err == nil {
 						acked.Store(b, record)
+						if slices.Contains(log.Holders(b), s.net.Member("f0").ID()) {
+							s.violate("%s counts a stranger as a replica of %s", writer, b)
+						}
 					}
 				}
 			})

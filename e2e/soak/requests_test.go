@@ -51,7 +51,7 @@ func (r *requests) answer(ctx context.Context, self string, request direct.Reque
 			r.violate("%s runs request %.12q of %s again", self, request.Payload, from)
 		}
 	}
-	wait.Sleep(ctx, 300*time.Millisecond) // so that faults strike some in the middle
+	wait.Sleep(ctx, 2*time.Second) // so that faults strike some in the middle
 	return fmt.Appendf(request.Payload, "%s %s", request.From, self)
 }
 

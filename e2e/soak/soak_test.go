@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/hosttest"
+	"github.com/foggara/foggara/internal/tamper"
 	"github.com/foggara/foggara/internal/virtual"
 	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/peerstore"
@@ -127,12 +128,20 @@ func run(s *soak) {
 	// With no more appends or announcements, only repair can make the nodes agree.
 	calm()
 	faults.end()
-	liars.hangSentries()
+	sentry := liars.lyingSentry()
+	if sentry != "" {
+		liars.fix(sentry, lie{}) // one that spoils a circuit now and then can end peerings for ever
+	}
 
 	// The honest nodes must agree while the liars still lie, and all once they have stopped.
 	// Only a node whose hellos and heartbeats are true is promised a peering.
 	set := slices.DeleteFunc(slices.Clone(faults.set), s.misstates)
 	s.await(peeringLimit, "peerings", func() string { return faults.missingPeering(set) })
+	if sentry != "" {
+		liars.fix(sentry, lie{withDrops, tamper.Fault{Drop: true}})
+		time.Sleep(peeringLimit)
+		s.await(0, "peerings through the other sentry", func() string { return faults.missingPeering(set) })
+	}
 	w.finishAmongLiars(set)
 	liars.stop()
 	s.await(settleLimit, "the liars' peerings", func() string { return faults.missingPeering(faults.set) })
