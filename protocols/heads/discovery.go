@@ -53,7 +53,12 @@ func (t *Topic) discover(ctx context.Context) {
 		if t.peerCount() == 0 {
 			limit = lonelySearchPause
 		}
-		timer := time.NewTimer(pause.Next(2*minSearchPause, limit))
+		rest := pause.Next(2*minSearchPause, limit)
+		if spare && rest > spareSearchGap {
+			// Topics wake together, since a wake-up costs more than the search that it skips.
+			rest -= (time.Since(t.svc.started) + rest) % spareSearchGap
+		}
+		timer := time.NewTimer(rest)
 		for due := false; !due; {
 			select {
 			case <-ctx.Done():

@@ -57,7 +57,11 @@ type cluster struct {
 
 // simulate runs f in virtual time.
 func simulate(t *testing.T, f func(*testing.T, *cluster)) {
-	synctest.Test(t, func(t *testing.T) { f(t, newCluster(t)) })
+	synctest.Test(t, func(t *testing.T) {
+		// Leaving many topics can fill gossipsub's queue, and it tries again within a second.
+		t.Cleanup(func() { time.Sleep(time.Second) })
+		f(t, newCluster(t))
+	})
 }
 
 func newCluster(t testing.TB) *cluster {

@@ -65,6 +65,7 @@ type Service struct {
 	now    func() time.Time // starts the timestamps
 	tasks  *tasks.Group
 
+	started       time.Time
 	spareSearches *rate.Limiter
 
 	joinMu sync.Mutex // orders joining and leaving, which talk to pubsub
@@ -102,7 +103,7 @@ func New(h host.Host, ps *pubsub.PubSub, cfg ServiceConfig) (*Service, error) {
 	s := &Service{
 		host: h, pubsub: ps, key: key, cfg: cfg, now: time.Now, tasks: tasks.New(context.Background()),
 		topics: map[string]*Topic{}, inRound: map[peer.ID]bool{},
-		spareSearches: rate.NewLimiter(rate.Every(spareSearchGap), spareSearchBurst),
+		started: time.Now(), spareSearches: rate.NewLimiter(rate.Every(spareSearchGap), spareSearchBurst),
 	}
 	s.tasks.Go(func(context.Context) { s.watchPeers(sub) })
 	s.tasks.Go(s.runRounds)
