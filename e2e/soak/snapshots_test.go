@@ -22,7 +22,7 @@ func stateAt(digest cascade.Digest) []byte { return bytes.Repeat(digest[:], 600)
 func startSnapshots(s *soak) {
 	s.net.Go(func(ctx context.Context, self *testnet.Member, n *node.Node) {
 		log, err := n.Logs().Log(failoverLog)
-		for rng := s.rand("snapshots " + self.Name()); s.check(err, "open") && wait.Sleep(ctx, between(rng, 0, 20*time.Second)) && s.busy.Err() == nil; {
+		for rng := s.rand("snapshots " + self.Name()); s.check(err, "open") && wait.Sleep(ctx, between(rng, 0, 12*time.Second)) && s.busy.Err() == nil; {
 			// Either may fail while there are faults.
 			if log.Status().Role == cascade.RoleWriter {
 				_, _ = putSnapshot(ctx, log)
@@ -46,11 +46,17 @@ func (s *soak) readSnapshot(ctx context.Context, name string, log *cascade.Log, 
 			s.violate("%s has stored a bad snapshot: %v", name, err)
 		}
 	}()
+	term := log.Status().Term
 	snapshot, err := log.OpenSnapshot(ctx)
 	if err != nil {
 		return cascade.Bookmark{}, err
 	}
 	defer snapshot.Close()
+	now, stop := context.WithCancel(ctx)
+	stop()
+	if errors.Is(log.Wait(now, snapshot.Bookmark), cascade.ErrReplaced) && log.Status().Term == term {
+		s.violate("%s is given the snapshot at %s, though it knew that term %d replaced it", name, snapshot.Bookmark, term)
+	}
 	state, err := io.ReadAll(snapshot)
 	if err == nil && !bytes.Equal(state, stateAt(snapshot.Digest)) {
 		s.violate("%s reads a snapshot at %s that was never published", name, snapshot.Bookmark)
@@ -60,6 +66,9 @@ func (s *soak) readSnapshot(ctx context.Context, name string, log *cascade.Log, 
 
 // finishSnapshots publishes one on the agreed history, and requires every honest node to get one that is on it.
 func (s *soak) finishSnapshots(liars *liars) {
+	for _, name := range sharedWriters[:2] {
+		_, _ = s.readSnapshot(s.t.Context(), name, logOf(s, name, failoverLog), time.Second) // there may be none, but no replaced one
+	}
 	for _, name := range sharedWriters[:2] {
 		log := logOf(s, name, failoverLog)
 		if status := log.Status(); status.Role != cascade.RoleWriter || status.Applied == 0 {
