@@ -89,8 +89,14 @@ func (f *fetcher) first(ctx context.Context, candidates func() []entry) (file *s
 		f.dropStalePart()
 		var missing, refusal error
 		for _, e := range candidates() {
+			// A promotion or a resync may have come during the fetch of the one before.
+			usable := f.snapshots.usable()
+			at := slices.IndexFunc(usable, func(now entry) bool { return now.Manifest == e.Manifest })
+			if at < 0 {
+				continue
+			}
 			var err error
-			if e.held {
+			if e = usable[at]; e.held {
 				file, err = f.openHeld(e)
 			} else {
 				file, err = f.fetch(ctx, e.Manifest)

@@ -88,3 +88,19 @@ func TestFetchWaitsForAHolderToReturn(t *testing.T) {
 		n.gets(10, []byte("s"))
 	})
 }
+
+func TestASnapshotDeletedDuringAFetchIsNotCalledDamaged(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		nodes := c.holders(2, appState("old", 1000))
+		writer, n := nodes[0], nodes[1]
+		writer.write("a", 20)
+		writer.put(20, appState("new", 1000))
+		require.Len(t, n.Snapshots(t.Context()), 2)
+		writer.stop()
+
+		// While the node looks for a holder of the newer one, a resync drops the records under its own.
+		time.AfterFunc(4*time.Second, func() { n.snapshots.tidy(5) })
+		_, err := n.OpenSnapshot(t.Context())
+		require.ErrorIs(t, err, ErrNotFound)
+	})
+}
