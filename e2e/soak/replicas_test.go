@@ -50,7 +50,7 @@ func loseWriters(s *soak) {
 					record := fmt.Sprint(round, "/", a, "/", i)
 					if b, err := log.AppendReplicated(ctx, 1, []byte(record)); err == nil {
 						acked.Store(b, record)
-						if slices.Contains(log.Holders(b), s.net.Member("f0").ID()) {
+						if replicas, _ := log.WaitReplicas(ctx, b, 1); slices.Contains(replicas, s.net.Member("f0").ID()) {
 							s.violate("%s counts a stranger as a replica of %s", writer, b)
 						}
 					}
