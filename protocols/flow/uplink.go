@@ -11,7 +11,7 @@ const (
 	// uplinkTarget is the mean queue, over all bytes, that lowers the rate.
 	uplinkTarget = 4 * time.Millisecond
 	// leastRate is the part of the peak below which a queue cannot be the uplink's.
-	leastRate = 0.7
+	leastRate = 0.6
 	// rateMemory is how long a rate lasts that nothing has come near.
 	rateMemory = time.Minute
 )
@@ -21,7 +21,7 @@ const (
 // but all its receipts together give the rate at once. It has no clock of its own.
 type uplink struct {
 	rate      float64   // bytes a second; 0 is no limit
-	full      float64   // the peak when a queue was last seen
+	full      float64   // the rate at which a queue was last seen
 	peak      float64   // the most that has left in a span
 	next      time.Time // when the rate allows another frame
 	cutAt     time.Time
@@ -30,6 +30,8 @@ type uplink struct {
 
 	// slots counts bytes by when they left, since receipts come back over paths of any length.
 	slots [64]struct{ number, bytes int64 }
+
+	wasQueued bool // in the span just before this one
 
 	// The receipts of the current span.
 	number int
@@ -92,20 +94,30 @@ func (u *uplink) count(left time.Time, bytes int) {
 			sum += slot.bytes
 		}
 	}
-	u.peak = max(u.peak, float64(sum)/span.Seconds())
+	if peak := float64(sum) / span.Seconds(); peak > u.peak {
+		// The last cut was made without the receipts from far peers.
+		if u.rate > 0 && left.Before(u.cutAt) {
+			u.rate, u.full = u.rate*peak/u.peak, u.full*peak/u.peak
+		}
+		u.peak = peak
+	}
 }
 
 func (u *uplink) endSpan(now time.Time) {
 	queue := time.Duration(u.queued / max(u.bytes, 1) * float64(time.Second))
 	busy := u.bytes >= 0.7*span.Seconds()*min(u.peak, u.limit())
+	queued := busy && queue > uplinkTarget && u.paths >= crowd
 	switch {
 	case !busy:
-	case queue > uplinkTarget && u.paths >= crowd:
+	case queued && u.rate == 0 && !u.wasQueued:
+		// A burst that is shorter than a span says nothing of the rate.
+	case queued:
 		// A queue that is falling is left from before the last cut.
-		if u.lastQueue <= uplinkTarget || !helped(u.lastQueue, queue) {
-			u.rate = undershoot * min(u.peak, u.limit())
+		if u.rate == 0 || u.lastQueue <= uplinkTarget || !helped(u.lastQueue, queue) {
+			u.full = min(u.peak, u.limit())
+			u.rate = undershoot * u.full
 		}
-		u.full, u.cutAt, u.usedAt, u.lastQueue = u.peak, now, now, queue
+		u.cutAt, u.usedAt, u.lastQueue = now, now, queue
 		u.next = now.Add(max(u.next.Sub(now), 0) + queue) // the pause empties it
 		if u.rate < leastRate*u.peak {
 			u.forget(now)
@@ -116,6 +128,7 @@ func (u *uplink) endSpan(now time.Time) {
 			u.rate = 0
 		}
 	}
+	u.wasQueued = queued && now.Sub(u.began) < 2*span
 	u.number, u.began, u.paths, u.bytes, u.queued = u.number+1, now, 0, 0, 0
 }
 

@@ -11,23 +11,54 @@ import (
 	"github.com/foggara/foggara/internal/wait"
 )
 
-func TestShortBroadcastsBuildNoQueueOnceTheUplinkIsKnown(t *testing.T) {
+// broadcast sends size bytes to each of 20 peers, about twice a second.
+func (u *link) broadcast(size int) {
+	var writers []*Writer
+	for range 20 {
+		writers = append(writers, u.stream(&pipeConn{}))
+	}
+	go func() {
+		for wait.Sleep(u.t.Context(), 450*ms) {
+			for _, w := range writers {
+				_ = w.TrySend(filler[:size]) // the tests' rates show that it was taken
+			}
+		}
+	}()
+}
+
+func TestBroadcastsBuildNoQueueOnceTheUplinkIsKnown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		u := newLink(t, 50*mbit, 25*ms)
-		var writers []*Writer
-		for range 20 {
-			writers = append(writers, u.stream(&pipeConn{}))
-		}
-		go func() {
-			for wait.Sleep(t.Context(), 450*ms) {
-				for _, w := range writers {
-					_ = w.TrySend(filler[:50_000]) // the rate below shows that it was taken
-				}
-			}
-		}()
+		u.broadcast(50_000)
 		time.Sleep(2 * time.Second)
 		u.expect(5*time.Second, 8*ms, 15*mbit)
 	})
+}
+
+func TestAShortBurstIsNotTakenForTheUplinksRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u := newLink(t, 50*mbit, 25*ms)
+		u.broadcast(8000)
+		u.expect(5*time.Second, 30*ms, 2*mbit)
+		u.pacer.uplinkMu.Lock()
+		defer u.pacer.uplinkMu.Unlock()
+		require.Zero(t, u.pacer.uplink.rate)
+	})
+}
+
+func TestNearPeersAloneDoNotSetTheUplinksRate(t *testing.T) {
+	var u uplink
+	start, seen := time.Unix(1e9, 0), make([]int, 2*crowd)
+	// Each millisecond's bytes go to one near and one far peer.
+	for i := range 500 {
+		now := start.Add(time.Duration(i) * ms)
+		for far, base := range []time.Duration{20 * ms, 300 * ms} {
+			if sent := now.Add(-base - 10*ms); !sent.Before(start) && sent.Sub(start) < 150*ms {
+				u.observe(now, sent, 10*ms, 5000, &seen[far*crowd+i%crowd])
+			}
+		}
+	}
+	require.InEpsilon(t, 10e6, u.rate, 0.15)
 }
 
 func TestSlowPeersDoNotHoldBackAFastOne(t *testing.T) {
