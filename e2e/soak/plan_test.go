@@ -70,10 +70,12 @@ type plan struct {
 	validators, followers int
 	link                  testnet.Link
 	liars                 []string
+	faultsFor             time.Duration
 }
 
 func newPlan(rng *rand.Rand, full bool) plan {
 	p := plan{drawn: map[feature]bool{}, link: testnet.Link{Latency: between(rng, time.Millisecond, 80*time.Millisecond), Jitter: between(rng, 0, 5*time.Millisecond)}}
+	p.faultsFor = 30 * time.Second
 	for !p.has(withMessages, withCoded, withHeads, withLog, withFailover, withShared) {
 		for _, f := range slices.Sorted(maps.Keys(chances)) {
 			p.drawn[f] = rng.IntN(100) < chances[f] || full
@@ -105,6 +107,13 @@ func newPlan(rng *rand.Rand, full bool) plan {
 	if full || rng.IntN(8) > 0 {
 		p.liars = suspects[:nodes/3]
 	}
+	return p
+}
+
+// shortened keeps the workloads, faults and lies, on the smallest network and for less time.
+func (p plan) shortened() plan {
+	p.validators, p.followers, p.liars, p.faultsFor = 3, 1, []string{"v2"}, 8*time.Second
+	p.drawn[withDHT], p.drawn[withSentries], p.drawn[withLyingSentry] = false, false, false
 	return p
 }
 

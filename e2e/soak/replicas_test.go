@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/foggara/foggara/internal/wait"
+	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/protocols/cascade"
 	"github.com/foggara/foggara/testnet"
 )
@@ -25,6 +26,7 @@ func loseWriters(s *soak) {
 	s.did("writer-lost")
 	var err error
 	s.net, err = testnet.Start(t.Context(), testnet.Config{
+		Configure:  func(_ string, cfg *node.Config) { cfg.Network.Logs = nil },
 		Validators: 4, Followers: 1, Seed: s.seed, Link: testnet.Link{Latency: between(rng, time.Millisecond, 80*time.Millisecond)},
 	})
 	require.NoError(t, err)
@@ -39,7 +41,11 @@ func loseWriters(s *soak) {
 	}
 
 	var acked sync.Map // bookmarks to payloads
-	for round := range 2 {
+	rounds := 2
+	if testing.Short() {
+		rounds = 1
+	}
+	for round := range rounds {
 		writer, log := alive[0], logs[alive[0]]
 		alive = alive[1:]
 		ctx, lose := context.WithCancel(t.Context())

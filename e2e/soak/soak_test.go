@@ -28,10 +28,9 @@ import (
 var seeds = flag.String("seeds", "", "the soak's seed, or a range such as 1-200")
 
 const (
-	hidden    = "v1"
-	sentries  = 2
-	faultsFor = 30 * time.Second
-	grace     = 5 * time.Second
+	hidden   = "v1"
+	sentries = 2
+	grace    = 5 * time.Second
 	// peeringLimit is the promised time for a peering to end, and to heal.
 	peeringLimit = 10 * time.Second
 	// settleLimit is for logs and heads, which promise no time.
@@ -96,6 +95,9 @@ type soak struct {
 
 func run(s *soak) {
 	s.plan = newPlan(s.rand("plan"), s.seed%fullEvery == 0)
+	if testing.Short() {
+		s.plan = s.shortened()
+	}
 	s.note("%s", s.plan)
 	liars := newLiars(s)
 	defer liars.close()
@@ -121,7 +123,7 @@ func run(s *soak) {
 	liars.start()
 
 	faults := newFaults(s, w)
-	for end := time.Now().Add(faultsFor); time.Now().Before(end); {
+	for end := time.Now().Add(s.faultsFor); time.Now().Before(end); {
 		faults.step()
 	}
 
