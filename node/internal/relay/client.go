@@ -129,7 +129,7 @@ func (s *Service) openHidden(ctx context.Context, to peer.ID) (*conn, error) {
 		if err == nil {
 			_, err = askHop(ctx, leg, to)
 		}
-		return &conn{pipe: leg, via: tunnels[i].conn, release: func() {}}, err
+		return &conn{pipe: leg, via: tunnels[i].conn, tasks: s.tasks, release: func() {}}, err
 	}, func(c *conn) { _ = c.Close() })
 	return c, cmp.Or(failures...)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/foggara/foggara/internal/dial"
 	"github.com/foggara/foggara/internal/streams"
+	"github.com/foggara/foggara/internal/tasks"
 )
 
 const (
@@ -62,12 +63,18 @@ type conn struct {
 	pipe
 	streams.NoAddrs
 	via     network.Conn // to the relay
+	tasks   *tasks.Group
 	limited bool
 	release func() // called once, on Close
 }
 
+// Close does not wait for the leg, which a stalled tunnel holds up. yamux calls it
+// under a mutex, and a second closer that waits for that stops virtual time for good.
 func (c *conn) Close() error {
-	end(c.pipe)
+	_ = c.SetDeadline(time.Now())
+	if !c.tasks.Go(func(context.Context) { end(c.pipe) }) {
+		end(c.pipe)
+	}
 	c.release()
 	return nil
 }

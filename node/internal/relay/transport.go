@@ -74,7 +74,7 @@ func (t *circuits) accept(ctx context.Context, via network.Conn, p pipe) {
 	defer s.dialer.Keep(via.RemotePeer())()
 	ctx, closed := context.WithCancel(ctx)
 	defer closed()
-	c := &conn{pipe: p, via: via, release: closed}
+	c := &conn{pipe: p, via: via, tasks: s.tasks, release: closed}
 	defer c.Close()
 	select {
 	case t.arrivals <- c:
