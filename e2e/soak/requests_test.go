@@ -73,8 +73,3 @@ func (r *requests) ask(ctx context.Context, self *testnet.Member, n *node.Node, 
 	}
 	return err
 }
-
-// finish requires an answer between two validators.
-func (r *requests) finish(from, to string) {
-	r.check(r.ask(r.t.Context(), r.net.Member(from), r.net.Node(from), r.net.Member(to)), "the last request")
-}

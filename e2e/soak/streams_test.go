@@ -35,18 +35,18 @@ func startStreams(s *soak) {
 		})
 		for rng := s.rand("streams " + self.Name()); wait.Sleep(ctx, between(rng, 0, 15*time.Second)); {
 			if other := s.net.Members()[rng.IntN(s.validators)]; s.busy.Err() == nil {
-				_ = s.dialStream(ctx, self.Name(), n, other) // any may fail while there are faults
+				_ = s.dialStream(ctx, self, n, other) // any may fail while there are faults
 			}
 		}
 	})
 }
 
-func (s *soak) dialStream(ctx context.Context, self string, n *node.Node, other *testnet.Member) error {
+func (s *soak) dialStream(ctx context.Context, self *testnet.Member, n *node.Node, other *testnet.Member) error {
 	conn, err := n.Direct().Dial(ctx, other.Key(), "soak")
 	if err != nil {
 		return err
 	}
-	return s.converse(ctx, self, conn.(*direct.Conn))
+	return s.converse(ctx, self.Name(), conn.(*direct.Conn))
 }
 
 func (s *soak) converse(ctx context.Context, self string, conn *direct.Conn) error {
@@ -73,9 +73,4 @@ func (s *soak) converse(ctx context.Context, self string, conn *direct.Conn) err
 		s.did(withStreams)
 	}
 	return err
-}
-
-// finishStreams requires a whole exchange between two validators.
-func (s *soak) finishStreams(from, to string) {
-	s.check(s.dialStream(s.t.Context(), from, s.net.Node(from), s.net.Member(to)), "the last stream")
 }

@@ -1,8 +1,13 @@
 package soak
 
 import (
+	"context"
 	"slices"
+	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
+
+	"github.com/foggara/foggara/node"
 	"github.com/foggara/foggara/testnet"
 )
 
@@ -60,10 +65,10 @@ func (w *workloads) finishAmongLiars(set []string) {
 		w.messages.finish(set)
 	}
 	if w.has(withRequests) && len(honest) > 1 {
-		w.requests.finish(honest[0], honest[1])
+		w.overOnePeering("the last request", honest[0], honest[1], w.requests.ask)
 	}
 	if w.has(withStreams) && len(honest) > 1 {
-		w.finishStreams(honest[1], honest[0])
+		w.overOnePeering("the last stream", honest[1], honest[0], w.dialStream)
 	}
 	if w.has(withCoded) && len(honest) > 1 {
 		w.proposals.finish(honest)
@@ -83,6 +88,21 @@ func (w *workloads) finishAmongLiars(set []string) {
 	if w.has(withSnapshots) {
 		w.finishSnapshots(w.liars)
 	}
+}
+
+// overOnePeering requires an exchange to succeed. It gets a second try only if the
+// peering ended under it, as one may for a silence from before the heal.
+func (w *workloads) overOnePeering(what, from, to string, exchange func(context.Context, *testnet.Member, *node.Node, *testnet.Member) error) {
+	self, other := w.net.Member(from), w.net.Member(to)
+	conn := func() network.Conn { return self.Node().Broadcaster().Conn(other.Key()) }
+	before := conn()
+	err := exchange(w.t.Context(), self, self.Node(), other)
+	if err != nil {
+		if time.Sleep(peeringLimit); conn() != before {
+			err = exchange(w.t.Context(), self, self.Node(), other)
+		}
+	}
+	w.check(err, what)
 }
 
 // finish requires all nodes to agree, once nobody lies.
