@@ -23,6 +23,7 @@ type uplink struct {
 	rate      float64   // bytes a second; 0 is no limit
 	full      float64   // the rate at which a queue was last seen
 	peak      float64   // the most that has left in a span
+	lasting   float64   // the same, over two spans
 	next      time.Time // when the rate allows another frame
 	cutAt     time.Time
 	lastQueue time.Duration // at that cut, until a span has had none
@@ -30,8 +31,6 @@ type uplink struct {
 
 	// slots counts bytes by when they left, since receipts come back over paths of any length.
 	slots [64]struct{ number, bytes int64 }
-
-	wasQueued bool // in the span just before this one
 
 	// The receipts of the current span.
 	number int
@@ -58,7 +57,7 @@ func (u *uplink) reserve(now time.Time, n int) time.Time {
 }
 
 func (u *uplink) forget(now time.Time) {
-	u.rate, u.peak, u.lastQueue, u.usedAt = 0, 0, 0, now
+	u.rate, u.peak, u.lasting, u.lastQueue, u.usedAt = 0, 0, 0, 0, now
 }
 
 // observe takes a receipt for bytes that left at sent and waited for queue.
@@ -88,13 +87,8 @@ func (u *uplink) count(left time.Time, bytes int) {
 	if slot.number == number {
 		slot.bytes += int64(bytes)
 	}
-	var sum int64
-	for n := max(number-int64(span/slotTime)+1, 0); n <= number; n++ {
-		if slot := u.slots[n%int64(len(u.slots))]; slot.number == n {
-			sum += slot.bytes
-		}
-	}
-	if peak := float64(sum) / span.Seconds(); peak > u.peak {
+	u.lasting = max(u.lasting, u.carried(number, 2*span))
+	if peak := u.carried(number, span); peak > u.peak {
 		// The last cut was made without the receipts from far peers.
 		if u.rate > 0 && left.Before(u.cutAt) {
 			u.rate, u.full = u.rate*peak/u.peak, u.full*peak/u.peak
@@ -103,14 +97,25 @@ func (u *uplink) count(left time.Time, bytes int) {
 	}
 }
 
+// carried is the rate over the time that ends with a slot.
+func (u *uplink) carried(last int64, over time.Duration) float64 {
+	var sum int64
+	for n := max(last-int64(over/slotTime)+1, 0); n <= last; n++ {
+		if slot := u.slots[n%int64(len(u.slots))]; slot.number == n {
+			sum += slot.bytes
+		}
+	}
+	return float64(sum) / over.Seconds()
+}
+
 func (u *uplink) endSpan(now time.Time) {
 	queue := time.Duration(u.queued / max(u.bytes, 1) * float64(time.Second))
-	busy := u.bytes >= 0.7*span.Seconds()*min(u.peak, u.limit())
+	busy := u.bytes >= 0.5*span.Seconds()*min(u.peak, u.limit())
 	queued := busy && queue > uplinkTarget && u.paths >= crowd
 	switch {
 	case !busy:
-	case queued && u.rate == 0 && !u.wasQueued:
-		// A burst that is shorter than a span says nothing of the rate.
+	case queued && u.lasting < 0.7*u.peak:
+		// Bursts that are shorter than a span say nothing of the rate.
 	case queued:
 		// A queue that is falling is left from before the last cut.
 		if u.rate == 0 || u.lastQueue <= uplinkTarget || !helped(u.lastQueue, queue) {
@@ -128,13 +133,12 @@ func (u *uplink) endSpan(now time.Time) {
 			u.rate = 0
 		}
 	}
-	u.wasQueued = queued && now.Sub(u.began) < 2*span
 	u.number, u.began, u.paths, u.bytes, u.queued = u.number+1, now, 0, 0, 0
 }
 
 func (u *uplink) limit() float64 {
 	if u.rate == 0 {
-		return u.peak
+		return (u.peak + u.lasting) / 2 // frames arrive in lumps, so the peak alone is too high
 	}
 	return u.rate
 }
