@@ -47,12 +47,15 @@ func (r *result) judge() {
 		}
 		get := func(row, column string) float64 { return r.median(c.name, row, column) }
 		verdicts := c.targets(r.Settings.plan(), get)
-		if c.contest {
-			// Noise only slows. So the best samples are judged too, and a baseline's bad spell passes no row.
-			best := func(row, column string) float64 { return r.bestQuartile(cell{c.name, row, column}) }
-			for i, v := range c.targets(r.Settings.plan(), best) {
-				verdicts[i] = worse(verdicts[i], v)
+		// Noise only slows. So the best samples are judged too, and a baseline's bad spell passes no row.
+		best := func(row, column string) float64 {
+			if c.contest || column == idleColumn {
+				return r.bestQuartile(cell{c.name, row, column})
 			}
+			return get(row, column)
+		}
+		for i, v := range c.targets(r.Settings.plan(), best) {
+			verdicts[i] = worse(verdicts[i], v)
 		}
 		r.Targets = append(r.Targets, verdicts...)
 	}
