@@ -34,6 +34,8 @@ func TestAutoRelayReservesAtItsRelay(t *testing.T) {
 		libp2p.AddrsFactory(func([]multiaddr.Multiaddr) []multiaddr.Multiaddr { return public }))
 	require.NoError(t, err)
 	defer func() { _ = relay.Close() }()
+	// The service starts in the background, and AutoRelay waits long before it asks again.
+	hosttest.Eventually(t, patience, "the relay serves", func() bool { return slices.Contains(relay.Mux().Protocols(), "/libp2p/circuit/relay/0.2.0/hop") })
 	info := peer.AddrInfo{ID: relay.ID(), Addrs: relay.Network().ListenAddresses()}
 	n := start(t, Config{Network: &Network{Name: "test"}, Listen: loopback(), Libp2p: []libp2p.Option{
 		libp2p.EnableAutoRelayWithStaticRelays([]peer.AddrInfo{info}), libp2p.ForceReachabilityPrivate(),
