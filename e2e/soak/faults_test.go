@@ -197,9 +197,8 @@ func (f *faults) checkDowns() {
 		for _, to := range f.validators {
 			switch {
 			case !f.reaches(from, to):
-			// A peering also lives while its peer claims to hear it.
-			case f.misstates(to) && f.crashed[to].IsZero() && f.left[to].IsZero():
-			case over(f.crashed[to], peeringLimit), over(f.cut[pair{from, to}], peeringLimit) && !f.relayed(from, to):
+			// A peering lives across a one-way cut while its peer claims to hear it.
+			case over(f.crashed[to], peeringLimit), over(f.cut[pair{from, to}], peeringLimit) && !f.relayed(from, to) && !f.misstates(to):
 				f.violate("%s still reaches %s after %v of silence", from, to, peeringLimit)
 			// A node that was down learns of the new set when it starts.
 			case over(f.left[to], grace) && time.Since(f.started[from]) > grace:
