@@ -1,6 +1,6 @@
 // Command bench measures Foggara, through its public API and with default
 // settings, beside its rivals and beside the bare libp2p transport. Everything
-// runs in this process, on loopback. docs/performance.md has the methods.
+// runs in this process, on loopback. docs/benchmark.md has the methods.
 package main
 
 import (
