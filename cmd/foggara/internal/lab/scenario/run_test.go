@@ -120,9 +120,9 @@ func TestRunWaitsForSlowDeliveries(t *testing.T) {
 	result := simulate(t, parse(t, `
 validators = 4
 duration = "3s"
-links = { latency = "10ms", bandwidth = "250kbit" }
+links = { latency = "10ms", bandwidth = "1Mbit" }
 dht = false
-workload = [{ kind = "proposals", from = ["v0"], every = "1s", size = "128KiB" }]
+workload = [{ kind = "proposals", from = ["v0"], every = "1s", size = "512KiB" }]
 `))
 	require.Equal(t, 9, result.Latency[0].Deliveries)
 	require.Zero(t, result.Reach[0].Missing)
