@@ -29,6 +29,7 @@ func (u *link) rival(step float64, depth time.Duration, stop *atomic.Bool) {
 }
 
 func TestPacerHoldsItsShareBesideADownload(t *testing.T) {
+	long(t)
 	for name, c := range map[string]struct {
 		step         float64
 		depth, start time.Duration // the download starts after 5 s

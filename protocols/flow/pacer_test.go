@@ -30,6 +30,13 @@ func newLink(t *testing.T, rate float64, delay time.Duration) *link {
 	return &link{t: t, forward: &fifo{rate: rate, delay: delay}, back: &fifo{delay: delay}, pacer: NewPacer()}
 }
 
+// long marks a simulation of the control loop that takes the same locks as the short ones.
+func long(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a long simulation")
+	}
+}
+
 var filler = make([]byte, 256<<10)
 
 // stream starts a paced stream whose items are all taken.
@@ -103,6 +110,9 @@ func TestPacerFillsALinkWithoutAQueue(t *testing.T) {
 		"60 peers":          {30 * mbit, 20 * ms, 12 * ms, 60},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if c.rate > 30*mbit {
+				long(t)
+			}
 			synctest.Test(t, func(t *testing.T) {
 				u := newLink(t, c.rate, c.delay)
 				var on atomic.Bool
@@ -120,6 +130,7 @@ func TestPacerFillsALinkWithoutAQueue(t *testing.T) {
 
 // A controller that keeps a standing queue mistakes it for the path, a little more each time.
 func TestPacerQueueDoesNotCreep(t *testing.T) {
+	long(t)
 	synctest.Test(t, func(t *testing.T) {
 		u := newLink(t, 20*mbit, 20*ms)
 		for range 4 {
@@ -133,6 +144,7 @@ func TestPacerQueueDoesNotCreep(t *testing.T) {
 }
 
 func TestPacerFollowsThePath(t *testing.T) {
+	long(t)
 	synctest.Test(t, func(t *testing.T) {
 		u := newLink(t, 50*mbit, 20*ms)
 		u.fill(&pipeConn{}, nil)
@@ -150,6 +162,7 @@ func TestPacerFollowsThePath(t *testing.T) {
 }
 
 func TestPacerIsNotStarvedByJitter(t *testing.T) {
+	long(t)
 	synctest.Test(t, func(t *testing.T) {
 		u, random := newLink(t, 50*mbit, 20*ms), rand.New(rand.NewPCG(1, 1))
 		u.forward.jitter = func() time.Duration { return time.Duration(random.Int64N(int64(30 * ms))) }
@@ -161,6 +174,7 @@ func TestPacerIsNotStarvedByJitter(t *testing.T) {
 
 // A garbage collection or a busy hypervisor delays many receipts at once.
 func TestPacerDoesNotTakeAPauseForAQueue(t *testing.T) {
+	long(t)
 	for _, pause := range []time.Duration{15 * ms, 30 * ms} {
 		synctest.Test(t, func(t *testing.T) {
 			u := newLink(t, 100*mbit, 20*ms)

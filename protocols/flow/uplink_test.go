@@ -78,6 +78,7 @@ func TestSlowPeersDoNotHoldBackAFastOne(t *testing.T) {
 
 // Whatever the receipts say, a frame gets its turn, and the rate stays near what has been carried.
 func TestUplinkRateIsBoundedByItsPeak(t *testing.T) {
+	long(t)
 	for seed := range uint64(50) {
 		random, now := rand.New(rand.NewPCG(seed, 0)), time.Unix(1e9, 0)
 		var u uplink
