@@ -3,10 +3,13 @@ package relay
 import (
 	"context"
 	"io"
+	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/transport"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/foggara/foggara/internal/dial"
@@ -66,11 +69,23 @@ type conn struct {
 	tasks   *tasks.Group
 	limited bool
 	release func() // called once, on Close
+	closed  atomic.Bool
+}
+
+// Write fails after Close, whatever deadline has been set since.
+func (c *conn) Write(p []byte) (int, error) {
+	if c.closed.Load() {
+		return 0, net.ErrClosed
+	}
+	return c.pipe.Write(p)
 }
 
 // Close does not wait for the leg, which a stalled tunnel holds up. yamux calls it
 // under a mutex, and a second closer that waits for that stops virtual time for good.
 func (c *conn) Close() error {
+	if c.closed.Swap(true) {
+		return nil
+	}
 	_ = c.SetDeadline(time.Now())
 	if !c.tasks.Go(func(context.Context) { end(c.pipe) }) {
 		end(c.pipe)
@@ -85,5 +100,33 @@ func (c *conn) RemoteMultiaddr() multiaddr.Multiaddr {
 
 func (c *conn) LocalMultiaddr() multiaddr.Multiaddr { return dial.AnyCircuit }
 func (c *conn) Stat() network.ConnStats {
-	return network.ConnStats{Stats: network.Stats{Limited: c.limited}}
+	return network.ConnStats{Stats: network.Stats{Limited: c.limited, Extra: map[any]any{connKey{}: c}}}
 }
+
+// connKey finds a conn in the stats that libp2p hands on to its upgraded form.
+type connKey struct{}
+
+// upgraded is a secured circuit that closes from the bottom. The layers above would first
+// write their goodbyes, under the same mutexes, and wait for seconds on a stalled tunnel.
+type upgraded struct {
+	transport.CapableConn
+	raw *conn
+}
+
+func closingAtOnce(c transport.CapableConn, err error) (transport.CapableConn, error) {
+	if err != nil {
+		return nil, err
+	}
+	return upgraded{c, c.(network.ConnStat).Stat().Extra[connKey{}].(*conn)}, nil
+}
+
+func (u upgraded) Stat() network.ConnStats {
+	return network.ConnStats{Stats: network.Stats{Limited: u.raw.limited}}
+}
+
+func (u upgraded) Close() error {
+	_ = u.raw.Close()
+	return u.CapableConn.Close()
+}
+
+func (u upgraded) CloseWithError(network.ConnErrorCode) error { return u.Close() }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -134,5 +133,5 @@ func (s *Service) hop(ctx context.Context, via network.Conn, to peer.ID) (*conn,
 
 // over keeps via from being trimmed for as long as it carries leg.
 func (s *Service) over(via network.Conn, leg pipe) *conn {
-	return &conn{pipe: leg, via: via, tasks: s.tasks, release: sync.OnceFunc(s.dialer.Keep(via.RemotePeer()))}
+	return &conn{pipe: leg, via: via, tasks: s.tasks, release: s.dialer.Keep(via.RemotePeer())}
 }

@@ -58,12 +58,18 @@ func (t *circuits) Dial(ctx context.Context, addr multiaddr.Multiaddr, to peer.I
 		scope.Done()
 		return nil, err
 	}
-	return t.upgrader.Upgrade(ctx, t, c, network.DirOutbound, to, scope)
+	return closingAtOnce(t.upgrader.Upgrade(ctx, t, c, network.DirOutbound, to, scope))
 }
 
 func (t *circuits) Listen(multiaddr.Multiaddr) (transport.Listener, error) {
 	ctx, cancel := context.WithCancel(context.Background())
-	return t.upgrader.UpgradeGatedMaListener(t, t.upgrader.GateMaListener(listener{t.arrivals, ctx, cancel})), nil
+	return upgradedListener{t.upgrader.UpgradeGatedMaListener(t, t.upgrader.GateMaListener(listener{t.arrivals, ctx, cancel}))}, nil
+}
+
+type upgradedListener struct{ transport.Listener }
+
+func (l upgradedListener) Accept() (transport.CapableConn, error) {
+	return closingAtOnce(l.Listener.Accept())
 }
 
 // accept gives the host an inbound circuit, and returns when that has closed.
