@@ -28,10 +28,10 @@ type benchCase struct {
 // lookup returns the median of a cell of one case.
 type lookup func(row, column string) float64
 
-// Memory goes first, while nothing of an earlier case is left to be freed. Stars
-// go last: the runtime keeps their goroutines' descriptors, which slows every
-// later garbage collection.
-var allCases = []benchCase{memoryCase, allocsCase, floodCase, fanoutCase, channelCase, roundCase, shapedCase, pathsCase, logCase, replicatedCase, snapshotCase, sidecarCase, directCase, codingCase, meshCase, codedCase, topicsCase, starCase, formingCase}
+// Memory goes first, while nothing of an earlier case is left to be freed. The snapshot's
+// heap counts garbage, which grows with what earlier cases leave alive. Stars go last:
+// the runtime keeps their goroutines' descriptors, which slows every later garbage collection.
+var allCases = []benchCase{memoryCase, allocsCase, snapshotCase, floodCase, fanoutCase, channelCase, roundCase, shapedCase, pathsCase, logCase, replicatedCase, sidecarCase, directCase, codingCase, meshCase, codedCase, topicsCase, starCase, formingCase}
 
 func caseNames() []string {
 	var names []string
