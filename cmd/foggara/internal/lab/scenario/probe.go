@@ -9,11 +9,17 @@ import (
 	"github.com/foggara/foggara/cmd/foggara/internal/lab/traffic"
 )
 
-// probeTimers returns the 99th percentile of how late short sleeps end. Links
-// are timers too, so they are as late as this, whatever takes the CPU.
-func probeTimers(ctx context.Context, deadline time.Time) time.Duration {
-	const nap = 10 * time.Millisecond
-	return probe(ctx, deadline, 0, 99, func() { time.Sleep(nap) }) - nap
+// probeTimers returns the 99th percentile of how late timers fire. Links are timers too,
+// so they are as late as this, whatever takes the CPU. The times are fixed beforehand:
+// a stall then counts for its length, also one that began before the call.
+func probeTimers(ctx context.Context, start, end time.Time) time.Duration {
+	var late []time.Duration
+	for due := start; len(late) == 0 || due.Before(end) && ctx.Err() == nil; due = due.Add(10 * time.Millisecond) {
+		time.Sleep(time.Until(due))
+		late = append(late, time.Since(due))
+	}
+	slices.Sort(late)
+	return traffic.Percentile(late, 99)
 }
 
 // probeDisk returns the 90th percentile of a small synced write in dir.
@@ -23,26 +29,18 @@ func probeDisk(ctx context.Context, deadline time.Time, dir string) (time.Durati
 		return 0, err
 	}
 	defer f.Close()
-	delay := probe(ctx, deadline, 250*time.Millisecond, 90, func() {
-		if err == nil {
-			_, err = f.WriteString(".")
-		}
-		if err == nil {
-			err = f.Sync()
-		}
-	})
-	return delay, err
-}
-
-// probe times step at least once and until the deadline, and returns a percentile.
-func probe(ctx context.Context, deadline time.Time, pause time.Duration, percentile float64, step func()) time.Duration {
 	var times []time.Duration
 	for len(times) == 0 || time.Now().Before(deadline) && ctx.Err() == nil {
 		began := time.Now()
-		step()
+		if _, err := f.WriteString("."); err != nil {
+			return 0, err
+		}
+		if err := f.Sync(); err != nil {
+			return 0, err
+		}
 		times = append(times, time.Since(began))
-		time.Sleep(pause)
+		time.Sleep(250 * time.Millisecond)
 	}
 	slices.Sort(times)
-	return traffic.Percentile(times, percentile)
+	return traffic.Percentile(times, 90), nil
 }

@@ -204,7 +204,7 @@ func (r *runner) measure(ctx context.Context) error {
 		defer close(played)
 		r.play(ctx)
 	})
-	wg.Go(func() { timerDelay = probeTimers(ctx, r.start.Add(r.duration)) })
+	wg.Go(func() { timerDelay = probeTimers(ctx, r.start, r.start.Add(r.duration)) })
 	if r.sends(traffic.Log) {
 		wg.Go(func() {
 			var err error
