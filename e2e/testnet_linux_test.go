@@ -106,11 +106,12 @@ func TestTestnetAcrossMachinesSurvivesAPartition(t *testing.T) {
 }
 
 func TestTestnetRunWarnsWhenStarvedOfCPU(t *testing.T) {
-	p := spawn(t, nil, "testnet", "run", scenarioFile(t, "1m"), "--out", t.TempDir(), "--json")
+	// The nodes run in a child, so the whole process group must stop.
+	p := spawnCommand(t, nil, exec.Command("setsid", binary, "testnet", "run", scenarioFile(t, "1m"), "--out", t.TempDir(), "--json"))
 	for !p.exited() {
-		_ = p.cmd.Process.Signal(syscall.SIGSTOP)
+		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGSTOP)
 		time.Sleep(150 * time.Millisecond)
-		_ = p.cmd.Process.Signal(syscall.SIGCONT)
+		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGCONT)
 		time.Sleep(100 * time.Millisecond)
 	}
 	require.Contains(t, strings.Join(decode[scenarioResult](p.wait()).Warnings, "\n"), "The CPU")
